@@ -10,11 +10,11 @@ from typing import Any
 
 from agent.compaction.summary import Summariser
 from agent.errors import ThreadkeepError
+from agent.history.repair import repair
 from agent.messages import Message
 from agent.providers.model import Model
 from agent.providers.wire import Request
 from agent.redaction import redact
-from agent.validity import repair
 
 __all__ = ["call_llm"]
 

@@ -11,20 +11,20 @@ from agent.compaction.boundaries import Plan, split
 from agent.compaction.budget import Budget, Policy, compute_budget, resolve_model_threshold
 from agent.compaction.digest import NOTICE, digest
 from agent.compaction.fit import clip_oversized, clipping_notices, fit
-from agent.compaction.guard import Guard
 from agent.compaction.job import Job
-from agent.compaction.outcomes import Compacted, Failed, Outcome, Skipped
 from agent.compaction.prune import prune
 from agent.compaction.summary import Summariser, SummaryFailed
 from agent.context_engine import ContextEngine
+from agent.events import Compacted, Failed, Outcome, Skipped
+from agent.history.reasoning import unbind
+from agent.history.repair import repair
 from agent.messages import Message, SummaryData, note
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
 from agent.providers.windows import CAUTIOUS_WINDOW, Limits
-from agent.reasoning import unbind
-from agent.tools.toolbox import Tool
-from agent.transcript import Transcript
-from agent.validity import repair
+from agent.session.backoff import Guard
+from agent.session.transcript import Transcript
+from agent.tools.registry import Tool
 
 __all__ = ["ContextCompressor", "resolve_model_threshold"]
 

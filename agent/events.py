@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from agent.compaction.outcomes import Compacted
 from agent.messages import Message
 
 
@@ -43,5 +42,30 @@ class Finished:
     message: Message
     text: str
 
+
+@dataclass(frozen=True)
+class Compacted:
+    messages: list[Message]
+    tokens_before: int
+    tokens_after: int
+    notices: tuple[str, ...] = ()  # What the user has to be told about it.
+    in_place: bool = True  # Set by the store once it has committed.
+    by_plugin: bool = False  # Its engine expects the list back as it is.
+
+
+@dataclass(frozen=True)
+class Skipped:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Failed:
+    """No summary could be had, so nothing changed."""
+
+    reason: str
+    retry_at: float
+
+
+Outcome = Compacted | Skipped | Failed
 
 Event = TextDelta | Retrying | ToolStarted | StepDone | Compacted | Notice | Finished

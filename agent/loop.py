@@ -6,17 +6,16 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 
 from agent.compaction.fit import excerpt
-from agent.compaction.outcomes import Compacted, Outcome
 from agent.compaction.prune import stand_in
-from agent.context import Context
-from agent.events import Event, Finished, Notice, StepDone, ToolStarted
-from agent.images import without_images
+from agent.context.context import Context
+from agent.events import Compacted, Event, Finished, Notice, Outcome, StepDone, ToolStarted
+from agent.history.images import without_images
+from agent.history.reasoning import strip_reasoning
+from agent.history.repair import repair, unanswered_calls
 from agent.messages import ToolCall, calls_of, note, text_of
 from agent.providers.errors import Kind, ProviderError
 from agent.providers.wire import Reply, is_checkpoint
-from agent.reasoning import strip_reasoning
-from agent.tools.toolbox import ToolResult, page_size
-from agent.validity import repair, unanswered_calls
+from agent.tools.registry import ToolResult, page_size
 
 log = logging.getLogger(__name__)
 

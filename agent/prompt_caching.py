@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from agent.history.system_prompt import CHANGING
 from agent.messages import Json, Message
-from agent.system_prompt import CHANGING
 
 _ROLLING_BREAKPOINTS = 3
 

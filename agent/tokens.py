@@ -1,12 +1,20 @@
-"""The rough token estimate, which works from characters and needs no vocabulary."""
+"""Counting tokens: a rough estimate from characters, and exact counts with tiktoken."""
 
+import asyncio
 import json
+import logging
 import math
+import os
 import re
 import string
+import tempfile
+import threading
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 from agent.messages import Json, Message, calls_of, text_of
+
+log = logging.getLogger(__name__)
 
 CountText = Callable[[str], int]
 
@@ -21,6 +29,12 @@ _SCRIPT_COSTS = [
     (re.compile("[\u0370-\u06ff\u0900-\u0e7f]+"), 0.4),  # Greek to Arabic, Indic, Thai
     (re.compile("[\U00010000-\U0010ffff]+"), 2.0),  # Emoji and rare scripts
 ]
+
+_ENCODING = "o200k_base"
+_CACHE_FILE = "fb374d419588a4632f3f557e76b4b70aebbca790"
+_CACHE_BYTES = 3_613_922
+_SLICE = 2_000  # tiktoken panics on very long runs of spaces and crawls on runs of letters.
+_LOAD_SECONDS = 15
 
 
 def estimate_tokens_rough(text: str) -> int:
@@ -56,3 +70,40 @@ def estimate_messages_tokens_rough(messages: Iterable[Message]) -> int:
 
 def estimate_tools_tokens_rough(schemas: Sequence[Json]) -> int:
     return estimate_tokens_rough(json.dumps(schemas, ensure_ascii=False)) if schemas else 0
+
+
+class Tokenizer:
+    def __init__(self) -> None:
+        self.count: CountText = estimate_tokens_rough  # The best so far, with no loading.
+        self._loader: threading.Thread | None = None
+
+    async def counter(self) -> CountText:
+        """The best way of counting that can be had now. It blocks, so call it in a thread."""
+        if self._loader is None:
+            # tiktoken downloads without a timeout; a daemon thread cannot hold up the exit.
+            self._loader = threading.Thread(target=self._load, name="tiktoken", daemon=True)
+            self._loader.start()
+        if self._loader.is_alive() and _vocabulary_is_cached():
+            await asyncio.to_thread(self._loader.join, _LOAD_SECONDS)
+        return self.count
+
+    def _load(self) -> None:
+        import tiktoken
+
+        try:
+            encode = tiktoken.get_encoding(_ENCODING).encode_ordinary
+        except (OSError, ValueError) as error:
+            log.info("No tiktoken vocabulary (%s); estimating instead.", type(error).__name__)
+            return
+        self.count = lambda text: sum(
+            len(encode(text[start : start + _SLICE])) for start in range(0, len(text), _SLICE)
+        )
+
+
+def _vocabulary_is_cached() -> bool:
+    default = os.environ.get("DATA_GYM_CACHE_DIR", Path(tempfile.gettempdir(), "data-gym-cache"))
+    file = Path(os.environ.get("TIKTOKEN_CACHE_DIR", default), _CACHE_FILE)
+    return file.is_file() and file.stat().st_size == _CACHE_BYTES
+
+
+TOKENIZER = Tokenizer()

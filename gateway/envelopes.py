@@ -1,9 +1,12 @@
 """Messages on their way in and out, in terms that every platform shares."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 Button = tuple[str, str]  # A label, and the command that pressing it sends.
+
+_COMMAND = re.compile(r"\s*/([A-Za-z_]+)(?:\s|\Z)")
 
 
 @dataclass(frozen=True)
@@ -87,3 +90,9 @@ class Outgoing:
     key: str
     post: Post
     parts_sent: int = 0
+
+
+def name_in(text: str) -> str | None:
+    """The command that a message is, known or not. `/etc/hosts is odd` is not one."""
+    match = _COMMAND.match(text)
+    return match[1].lower() if match else None

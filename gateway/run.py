@@ -9,29 +9,29 @@ from itertools import count
 from agent.auxiliary_client import standing_by
 from agent.clock import REAL_TIME, Clock
 from agent.compaction.summary import Summariser
-from agent.context import Context, Setup
+from agent.context.context import Context, Setup
 from agent.errors import ThreadkeepError
 from agent.providers.http import close_connections
-from gateway.access import Gate
-from gateway.approvals import Approvals
+from gateway.access.approvals import Approvals
+from gateway.access.gate import Gate
 from gateway.config.home import Config
-from gateway.conversations import SYSTEM, Conversation, Services
-from gateway.delivery import Delivery
-from gateway.describe import describe_caching, describe_model, notices
-from gateway.dispatch import Dispatcher
-from gateway.engines import enable_plugins
-from gateway.health import Health, reporting
-from gateway.hooks import Hooks
-from gateway.intake import Intake
-from gateway.lanes import backoff, beside, first_of
-from gateway.memory import Memory
-from gateway.models import Models, Say
+from gateway.conversation.conversation import SYSTEM, Conversation, Services
+from gateway.conversation.fact_learner import Memory
+from gateway.delivery.sender import Delivery
+from gateway.inbox.dispatch import Dispatcher
+from gateway.inbox.intake import Intake
+from gateway.inbox.scheduler import keep_schedule
+from gateway.models.describe import describe_caching, describe_model, notices
+from gateway.models.registry import Models, Say
+from gateway.ops.health import Health, reporting
 from gateway.platforms.base import Host, Platform
-from gateway.scheduler import keep_schedule
-from gateway.store.database import open_database
+from gateway.plugins.engines import enable_plugins
+from gateway.plugins.hooks import Hooks
+from gateway.runtime.lanes import backoff, beside, first_of
+from gateway.store.db.database import open_database
 from gateway.store.sessions import Session
 from gateway.store.transcript import Storage, StoredTranscript
-from gateway.toolshed import open_toolshed
+from gateway.tools.shared import open_toolshed
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from agent.providers.http import close_connections
-from agent.tokenizer import TOKENIZER
-from agent.tokens import estimate_tokens_rough
+from agent.tokens import TOKENIZER, estimate_tokens_rough
 from agent.tools.sandbox import working_sandbox
 from gateway.config.home import KEY_VARIABLES, Home
 from gateway.config.schema import VARIABLES

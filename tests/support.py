@@ -16,22 +16,21 @@ import pytest
 from PIL import Image
 
 from agent.compaction.budget import Policy
-from agent.compaction.outcomes import Compacted
-from agent.context import Context, Setup
+from agent.context.context import Context, Setup
 from agent.context_compressor import ContextCompressor
-from agent.engines.guest import Guest
-from agent.events import Notice
+from agent.engines.plugin_engine import Guest
+from agent.events import Compacted, Notice
 from agent.loop import run_turn
 from agent.messages import tool_call
-from agent.progress import Progress, TurnLimits
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
 from agent.providers.windows import Limits
-from agent.tools.toolbox import ToolResult, tool
-from agent.transcript import MemoryTranscript
+from agent.session.loop_guard import Progress, TurnLimits
+from agent.session.transcript import MemoryTranscript
+from agent.tools.registry import ToolResult, tool
 from gateway.envelopes import Chat, Incoming
-from gateway.hooks import Hooks
 from gateway.platforms.base import Platform
+from gateway.plugins.hooks import Hooks
 from gateway.run import open_gateway, serve
 from tests.fakes import discord as fake_discord
 from tests.fakes import telegram as fake_telegram

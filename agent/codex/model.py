@@ -10,7 +10,7 @@ from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
 from agent.providers.windows import Limits
 from agent.providers.wire import Reply, Request, Stream, Usage
-from agent.tools.toolbox import Toolbox
+from agent.tools.registry import Toolbox
 
 
 class CodexModel(Model):

@@ -13,7 +13,7 @@ from agent.messages import Json, tool_call
 from agent.providers.endpoint import CODEX_CHOOSES, Endpoint
 from agent.providers.errors import Kind, ProviderError
 from agent.providers.wire import Reply, Usage
-from agent.tools.toolbox import Approve, Toolbox, ToolError
+from agent.tools.registry import Approve, Toolbox, ToolError
 
 _SILENCE_SECONDS = 900
 _WIND_DOWN_SECONDS = 3

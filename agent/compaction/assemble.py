@@ -2,12 +2,12 @@
 
 from agent.compaction import prompts
 from agent.compaction.boundaries import Plan
+from agent.compaction.extracts import trace, traces_text
 from agent.compaction.fit import clip
 from agent.compaction.job import Job
-from agent.compaction.traces import trace, traces_text
+from agent.history.system_prompt import with_compaction_note
 from agent.messages import Message, SummaryData, calls_of, latest_requests, text_of
 from agent.redaction import redact
-from agent.system_prompt import with_compaction_note
 
 _NO_TASK = "None. Every request so far has been answered."
 _DIGEST_HEADING = "## Not Yet Summarised\nExtracts only; session_search reads these in full."

@@ -6,7 +6,7 @@ from itertools import dropwhile
 
 from agent.compaction.job import Job
 from agent.compaction.prune import shorten_arguments, stand_in
-from agent.images import without_images
+from agent.history.images import without_images
 from agent.messages import Message, Round, flatten, latest_requests, rounds, text_of, without
 
 _SMALLEST_CLIP = 60

@@ -9,8 +9,7 @@ from typing import Self
 from agent.compaction.budget import Budget
 from agent.messages import Message
 from agent.providers.wire import Request
-from agent.tokenizer import TOKENIZER
-from agent.tokens import CountText, count_message, estimate_tokens_rough
+from agent.tokens import TOKENIZER, CountText, count_message, estimate_tokens_rough
 
 _LARGEST_SCALE = 4
 

@@ -11,9 +11,9 @@ from agent.compaction.job import Job
 from agent.messages import Message, full_text, note
 from agent.providers.errors import Kind, ProviderError
 from agent.providers.model import Model
+from agent.providers.pricing import Payer, Purpose, Spend
 from agent.providers.wire import Reply, Request
 from agent.redaction import redact
-from agent.spending import Payer, Purpose, Spend
 
 _HEADING = re.compile(r"^\s*(#{1,4} |\*\*)\S", re.MULTILINE)
 _ACTIVE_TASK = re.compile(r"^## Active Task\b.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)

@@ -10,15 +10,15 @@ from functools import partial
 
 from agent.compaction.fit import clipping_notices, fit
 from agent.compaction.job import Job
-from agent.compaction.outcomes import Compacted, Outcome, Skipped
 from agent.context_compressor import ContextCompressor
-from agent.engines.guest import EngineFailed, Guest
+from agent.engines.plugin_engine import EngineFailed, Guest
+from agent.events import Compacted, Outcome, Skipped
+from agent.history.reasoning import unbind
+from agent.history.repair import repair
+from agent.history.system_prompt import first_block
 from agent.messages import Json, Message, edited, full_text, latest_requests, text_of, without
-from agent.reasoning import unbind
-from agent.system_prompt import first_block
-from agent.tools.toolbox import Tool, ToolResult
-from agent.transcript import Transcript
-from agent.validity import repair
+from agent.session.transcript import Transcript
+from agent.tools.registry import Tool, ToolResult
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from agent.compaction.job import Job
 from agent.compaction.summary import Summariser
 from agent.context_compressor import ContextCompressor
 from agent.messages import Message, SummaryData, note, rounds
+from agent.session.transcript import Node, Transcript
 from agent.tools.lcm import label, lcm_tools
-from agent.tools.toolbox import Tool
-from agent.transcript import Node, Transcript
+from agent.tools.registry import Tool
 
 _FAN_OUT = 4
 _LEAVES_IN_A_WINDOW = 4

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from agent.tools.toolbox import ToolError
+from agent.tools.registry import ToolError
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 

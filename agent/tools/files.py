@@ -14,7 +14,7 @@ import regex
 from pydantic import Field
 
 from agent.messages import well_formed
-from agent.tools.toolbox import Tool, ToolError, ToolResult, page, read_only, tool
+from agent.tools.registry import Tool, ToolError, ToolResult, page, read_only, tool
 
 Offset = Annotated[int, Field(ge=0, description="Characters to skip")]
 

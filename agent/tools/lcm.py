@@ -6,13 +6,12 @@ from typing import Annotated
 from pydantic import Field
 
 from agent.compaction.fit import excerpt
+from agent.memory.passages import quote
 from agent.messages import Message, full_text
-from agent.quoting import quote
-from agent.tokenizer import TOKENIZER
-from agent.tokens import estimate_tokens_rough
+from agent.session.transcript import Node, Query, Transcript
+from agent.tokens import TOKENIZER, estimate_tokens_rough
+from agent.tools.registry import Tool, ToolError, ToolResult, read_only, tool
 from agent.tools.session_search import MOST_TOKENS, PARTIAL
-from agent.tools.toolbox import Tool, ToolError, ToolResult, read_only, tool
-from agent.transcript import Node, Query, Transcript
 
 _LOCATED = 2
 _MOST_SOURCES = 500

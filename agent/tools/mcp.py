@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from agent.messages import Json
 from agent.redaction import redact
-from agent.tools.toolbox import Approve, Tool, ToolError, ToolResult
+from agent.tools.registry import Approve, Tool, ToolError, ToolResult
 
 if TYPE_CHECKING:
     from mcp import Client

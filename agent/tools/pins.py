@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from agent.messages import is_by_person, is_request, text_of
-from agent.tools.toolbox import Tool, ToolError, ToolResult, tool
-from agent.transcript import Transcript
+from agent.session.transcript import Transcript
+from agent.tools.registry import Tool, ToolError, ToolResult, tool
 
 Pin = Callable[[str], Awaitable[object]]
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
+from agent.memory.passages import quote
 from agent.messages import full_text
-from agent.quoting import quote
-from agent.tokenizer import TOKENIZER
-from agent.tools.toolbox import Tool, ToolError, ToolResult, page, read_only, tool
-from agent.transcript import Archive, Query
+from agent.session.transcript import Archive, Query
+from agent.tokens import TOKENIZER
+from agent.tools.registry import Tool, ToolError, ToolResult, page, read_only, tool
 
 Words = Annotated[str, Field(description="Words or a question")]
 MessageId = Annotated[int, Field(description="Read this message instead")]

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from agent.tools.registry import Approve, Tool, ToolError, ToolResult, tool
 from agent.tools.sandbox import Sandbox, run
-from agent.tools.toolbox import Approve, Tool, ToolError, ToolResult, tool
 
 _LONGEST_COMMAND = 100_000
 

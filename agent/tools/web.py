@@ -11,7 +11,7 @@ import httpx
 
 from agent.providers.http import trusted_roots
 from agent.tools.addresses import AddressGuard
-from agent.tools.toolbox import Tool, ToolError, ToolResult, read_only, tool
+from agent.tools.registry import Tool, ToolError, ToolResult, read_only, tool
 
 _SECONDS = 30
 _CONNECT_SECONDS = 8

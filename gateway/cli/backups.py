@@ -4,8 +4,8 @@ import os
 import time
 from pathlib import Path
 
-from gateway import backups
 from gateway.config.home import Home
+from gateway.ops import backups
 
 
 def back_up(file: Path | None) -> None:

@@ -7,25 +7,25 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from agent.clock import REAL_TIME
-from agent.context import Context
+from agent.context.context import Context
 from agent.errors import ThreadkeepError
 from agent.messages import Json
 from agent.providers.http import close_connections
 from agent.providers.wire import Request
 from agent.redaction import hide_known
-from agent.tools.toolbox import ToolError
-from agent.transcript import MemoryTranscript
+from agent.session.transcript import MemoryTranscript
+from agent.tools.registry import ToolError
 from gateway.config.home import Config, Home
-from gateway.conversations import SYSTEM
-from gateway.describe import counted, describe_model
-from gateway.logs import start_logging
-from gateway.models import Models
+from gateway.conversation.conversation import SYSTEM
+from gateway.models.describe import counted, describe_model
+from gateway.models.registry import Models
 from gateway.platforms import configured
 from gateway.platforms.base import TryLater, Undeliverable
-from gateway.store.copying import damage_in
-from gateway.store.database import open_database
-from gateway.store.index_repair import IndexRepair
-from gateway.toolshed import NO_SANDBOX, open_toolshed
+from gateway.runtime.logs import start_logging
+from gateway.store.db.copying import damage_in
+from gateway.store.db.database import open_database
+from gateway.store.search.repair import IndexRepair
+from gateway.tools.shared import NO_SANDBOX, open_toolshed
 
 _SECONDS = 1_800  # Long enough to rebuild a large index.
 _LEAST_SPACE = 200_000_000

@@ -5,12 +5,12 @@ from pathlib import Path
 from agent.errors import ThreadkeepError
 from gateway.cli.stored import with_database
 from gateway.config.home import Config, Home
-from gateway.conversations import SYSTEM
-from gateway.describe import counted
-from gateway.importing.hermes_history import lineages
-from gateway.importing.hermes_settings import bring_settings
+from gateway.conversation.conversation import SYSTEM
+from gateway.models.describe import counted
+from gateway.ops.importing.hermes_history import lineages
+from gateway.ops.importing.hermes_settings import bring_settings
 from gateway.store import imported
-from gateway.store.database import Database
+from gateway.store.db.database import Database
 
 
 def run_import(folder: Path) -> None:

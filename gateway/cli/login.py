@@ -5,7 +5,7 @@ from functools import partial
 
 from agent.providers.device_code import log_in
 from gateway.config.home import Home
-from gateway.endpoints import chatgpt_login
+from gateway.models.endpoints import chatgpt_login
 
 
 def run_login(home: Home) -> None:

@@ -7,9 +7,9 @@ from agent.errors import ThreadkeepError
 from gateway.config.editing import set_setting
 from gateway.config.home import Home
 from gateway.config.values import postgres_url
-from gateway.store.database import open_database
-from gateway.store.index_repair import IndexRepair
+from gateway.store.db.database import open_database
 from gateway.store.moving import move_store
+from gateway.store.search.repair import IndexRepair
 
 
 def run_move(url: str | None) -> None:

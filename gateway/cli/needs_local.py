@@ -4,7 +4,7 @@ import sys
 
 from agent.errors import ThreadkeepError
 from gateway.config.home import Home
-from gateway.endpoints import NoModel, main_endpoint
+from gateway.models.endpoints import NoModel, main_endpoint
 
 
 def needs_local() -> bool:

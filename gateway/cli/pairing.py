@@ -1,8 +1,8 @@
 """`threadkeep pairing`."""
 
 from agent.clock import REAL_TIME
-from gateway import pairing
-from gateway.access import Gate
+from gateway.access import pairing
+from gateway.access.gate import Gate
 from gateway.cli.stored import with_database
 
 

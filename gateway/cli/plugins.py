@@ -3,11 +3,11 @@
 import asyncio
 import logging
 
-from agent.engines.discovery import offers
+from agent.engines.registry import offers
 from gateway.cli.settings import change
 from gateway.config.home import Home
-from gateway.engines import usable_engine
-from gateway.logs import start_logging
+from gateway.plugins.engines import usable_engine
+from gateway.runtime.logs import start_logging
 
 
 def run_plugins(name: str | None) -> None:

@@ -14,13 +14,13 @@ from agent.redaction import redact
 from gateway.cli.stored import find_thread, with_database
 from gateway.config.home import Config, Home
 from gateway.config.schema import ContextSettings
-from gateway.describe import counted
-from gateway.logs import start_logging
+from gateway.models.describe import counted
 from gateway.reports import page
 from gateway.reports.recording import Recording, read_recording
 from gateway.reports.replay import Replay
-from gateway.reports.story import Story, read_story
-from gateway.store.database import Database
+from gateway.reports.report import Story, read_story
+from gateway.runtime.logs import start_logging
+from gateway.store.db.database import Database
 
 _SAMPLE = Path(page.__file__).with_name("sample.jsonl")
 _SAMPLE_WINDOW = 4_000

@@ -6,17 +6,18 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from agent.errors import ThreadkeepError
-from agent.quoting import quote
+from agent.memory.passages import quote
 from agent.redaction import hide_known
+from agent.session.transcript import Query
 from agent.tokens import estimate_tokens_rough
-from agent.transcript import Query
-from gateway import exporting
 from gateway.cli.stored import find_thread, latest_first, with_database
 from gateway.config.home import Config
-from gateway.describe import counted
+from gateway.models.describe import counted
 from gateway.platforms.console import harmless
-from gateway.store import chats, search, threads
-from gateway.store.database import Database
+from gateway.reports.export import to_file
+from gateway.store import chats, lineages
+from gateway.store.db.database import Database
+from gateway.store.search import retrieval
 
 _PASSAGES = 5
 
@@ -54,7 +55,7 @@ def find(words: str) -> None:
     async def results(config: Config, database: Database) -> list[str]:
         places = await chats.addresses(database)
         found = [
-            (await search.search(database, key, "", Query(words)), places[key]) for key in places
+            (await retrieval.search(database, key, "", Query(words)), places[key]) for key in places
         ]
         return [
             f"{place}\n{quote(each.passages[:_PASSAGES], 1_000, estimate_tokens_rough)}"
@@ -68,8 +69,8 @@ def find(words: str) -> None:
 def _exported(session: str | None, form: str) -> bytes:
     async def read(config: Config, database: Database) -> bytes:
         thread = await find_thread(database, session)
-        said = await threads.everything_said(database, thread_id=thread.session.thread_id)
-        return exporting.export(said, ZoneInfo(config.settings.chat.timezone), form)[1]
+        said = await lineages.everything_said(database, thread_id=thread.session.thread_id)
+        return to_file(said, ZoneInfo(config.settings.chat.timezone), form)[1]
 
     return with_database(read)
 

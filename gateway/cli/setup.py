@@ -24,11 +24,11 @@ from gateway.config.editing import set_setting
 from gateway.config.home import Home
 from gateway.config.problems import explain
 from gateway.config.schema import ModelSettings, PlatformSettings, Settings
-from gateway.endpoints import NoModel, main_endpoint
-from gateway.logs import start_logging
-from gateway.models import only_model
+from gateway.models.endpoints import NoModel, main_endpoint
+from gateway.models.registry import only_model
 from gateway.platforms import configured
 from gateway.platforms.base import TryLater, Undeliverable
+from gateway.runtime.logs import start_logging
 
 _TOKEN_SOURCES = {"telegram": "@BotFather", "discord": "the Developer Portal's Bot page"}
 

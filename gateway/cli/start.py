@@ -8,12 +8,12 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from agent.errors import ThreadkeepError
-from gateway.access import Gate
+from gateway.access.gate import Gate
 from gateway.config.home import Config, Home
-from gateway.endpoints import NoModel, main_endpoint
-from gateway.logs import start_logging
+from gateway.models.endpoints import NoModel, main_endpoint
 from gateway.platforms import configured
 from gateway.run import open_gateway, open_services, serve
+from gateway.runtime.logs import start_logging
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 from agent.errors import ThreadkeepError
 from agent.redaction import redact
 from gateway.config.home import Config, Home
-from gateway.store.database import Database, open_database
-from gateway.store.threads import Thread, threads
+from gateway.store.db.database import Database, open_database
+from gateway.store.lineages import Thread, threads
 
 T = TypeVar("T")
 

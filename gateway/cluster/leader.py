@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from gateway.cluster.signals import BEAT_SECONDS, Link, hear, linked, persistently
-from gateway.conversations import Services
+from gateway.conversation.conversation import Services
 from gateway.envelopes import Accepted, Chat
-from gateway.health import Health, reporting
-from gateway.intake import Intake
-from gateway.lanes import beside, first_of
+from gateway.inbox.intake import Intake
+from gateway.inbox.scheduler import keep_schedule
+from gateway.ops.health import Health, reporting
 from gateway.run import listen
-from gateway.scheduler import keep_schedule
-from gateway.store import jobs, queues
+from gateway.runtime.lanes import beside, first_of
+from gateway.store import inbox, jobs
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Workers:
 
     async def resume(self) -> None:
         """Also covers messages whose job was lost, or that have moved to another conversation."""
-        waiting = await queues.waiting_conversations(self._database, self._delivery.platforms)
+        waiting = await inbox.waiting_conversations(self._database, self._delivery.platforms)
         await jobs.ensure(self._database, jobs.TURN, waiting)
 
     async def idle(self) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 
 import psycopg
 
+from gateway.store.db.postgres import CONNECTION
 from gateway.store.jobs import CHANNEL
-from gateway.store.postgres import CONNECTION
 
 log = logging.getLogger(__name__)
 

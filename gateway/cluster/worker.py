@@ -10,19 +10,19 @@ from typing import Any
 from procrastinate import App, JobContext, PsycopgConnector
 from procrastinate.exceptions import ConnectorException
 
-from agent.compaction.outcomes import Compacted
 from agent.errors import ThreadkeepError
+from agent.events import Compacted
 from agent.messages import Message
 from gateway.cluster.signals import BEAT_SECONDS, hear, linked, persistently
-from gateway.conversations import SYSTEM, Conversation, Services
-from gateway.dispatch import Dispatcher
+from gateway.conversation.conversation import SYSTEM, Conversation, Services
 from gateway.envelopes import Chat
-from gateway.health import Health, reporting
-from gateway.lanes import Lanes, beside, first_of
+from gateway.inbox.dispatch import Dispatcher
+from gateway.ops.health import Health, reporting
 from gateway.platforms.base import Platform, TryLater, Undeliverable
+from gateway.runtime.lanes import Lanes, beside, first_of
 from gateway.store import drafts, jobs
-from gateway.store.database import Database, fence
-from gateway.store.postgres import CONNECTION
+from gateway.store.db.database import Database, fence
+from gateway.store.db.postgres import CONNECTION
 from gateway.store.sessions import Dismissed
 from gateway.store.transcript import StoredTranscript
 

@@ -1,13 +1,13 @@
 """Commands about the model and its window."""
 
-from agent.codex.context import CodexContext
-from agent.compaction.outcomes import Compacted, Failed, Skipped
+from agent.codex.agent import CodexContext
+from agent.events import Compacted, Failed, Skipped
+from agent.history.reasoning import unbind
+from agent.history.repair import repair
 from agent.loop import reports
-from agent.reasoning import unbind
-from agent.standing import fitted, restated
-from agent.validity import repair
-from gateway.commands.call import Call
-from gateway.describe import describe_caching, describe_model, describe_rereading, notices
+from agent.memory.pins import fitted, restated
+from gateway.commands.invocation import Call
+from gateway.models.describe import describe_caching, describe_model, describe_rereading, notices
 from gateway.store.compactions import undoing
 
 

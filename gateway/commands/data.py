@@ -4,11 +4,11 @@ import asyncio
 import gzip
 import shutil
 
-from gateway import exporting
-from gateway.commands.call import Call
+from gateway.commands.invocation import Call
 from gateway.envelopes import Post
+from gateway.reports.export import to_file
 from gateway.store import erasure, people
-from gateway.store.threads import everything_said
+from gateway.store.lineages import everything_said
 
 _CONFIRM_SECONDS = 300
 
@@ -18,7 +18,7 @@ async def export(call: Call) -> str | Post:
     if not (said := await everything_said(conversation.database, conversation_id=conversation.id)):
         return "Nothing has been said here yet."
     zone = await call.services.zone(conversation.id)
-    suffix, data = await asyncio.to_thread(exporting.export, said, zone, call.argument)
+    suffix, data = await asyncio.to_thread(to_file, said, zone, call.argument)
     limit = call.services.delivery.platforms[call.message.chat.platform].largest_upload
     if len(data) > limit:
         suffix, data = f"{suffix}.gz", await asyncio.to_thread(gzip.compress, data)

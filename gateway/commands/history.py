@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from agent.quoting import quote
+from agent.memory.passages import quote
+from agent.session.transcript import Query
 from agent.tokens import estimate_tokens_rough
 from agent.tools.session_search import PARTIAL
-from agent.transcript import Query
-from gateway.commands.call import Call
-from gateway.describe import counted
-from gateway.store.threads import Thread, threads
+from gateway.commands.invocation import Call
+from gateway.models.describe import counted
+from gateway.store.lineages import Thread, threads
 
 _SEARCH_TOKENS = 450  # About one Discord message.
 _SEARCH_PASSAGES = 8

@@ -3,8 +3,8 @@
 import asyncio
 import tempfile
 
-from gateway import pairing
-from gateway.commands.call import Call
+from gateway.access import pairing
+from gateway.commands.invocation import Call
 from gateway.config.home import Home
 from gateway.store import people
 

@@ -1,7 +1,7 @@
 """/retry and /undo. They change what the model sees; the messages stay stored."""
 
 from agent.messages import Message, is_by_person, is_request, text_of
-from gateway.commands.call import Call
+from gateway.commands.invocation import Call
 
 _NOTHING = "There is no message to go back to since the last compaction or /new."
 _SHOWN = 80

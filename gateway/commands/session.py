@@ -3,7 +3,7 @@
 import asyncio
 from datetime import datetime
 
-from gateway.commands.call import Call
+from gateway.commands.invocation import Call
 from gateway.config.values import time_zone
 from gateway.store import standing
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gateway.commands.call import Call
+from gateway.commands.invocation import Call
 from gateway.store import standing
 
 _NO_PINS = "No rules are pinned. /pin <rule> keeps one in force, word for word."

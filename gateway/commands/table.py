@@ -16,10 +16,9 @@ from gateway.commands import (
     usage,
     window,
 )
-from gateway.commands.call import Call
-from gateway.commands.syntax import name_in
-from gateway.envelopes import Post
-from gateway.turns import Turn
+from gateway.commands.invocation import Call
+from gateway.conversation.turn import Turn
+from gateway.envelopes import Post, name_in
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 import re
 
-from gateway.commands.call import Call
+from gateway.commands.invocation import Call
 from gateway.store import reminders as stored
 from gateway.store import standing
-from gateway.toolshed import NO_SANDBOX
+from gateway.tools.shared import NO_SANDBOX
 
 
 async def terminal(call: Call) -> str:

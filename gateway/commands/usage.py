@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from agent.spending import Tally
-from gateway.commands.call import Call
-from gateway.describe import counted
+from agent.providers.pricing import Tally
+from gateway.commands.invocation import Call
+from gateway.models.describe import counted
 from gateway.store.usage import tallies
 
 _PURPOSES = {"reply": "Replies", "summary": "Summaries", "memory": "Memory"}

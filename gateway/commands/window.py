@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from agent.context import Context
+from agent.context.context import Context
+from agent.history.system_prompt import first_block
 from agent.messages import Message, text_of
-from agent.system_prompt import first_block
 from agent.tokens import count_message, estimate_tokens_rough
-from gateway.commands.call import Call
-from gateway.describe import describe_trigger
+from gateway.commands.invocation import Call
+from gateway.models.describe import describe_trigger
 
 _CELLS = 20
 _FREE = "⬜"

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from agent.compaction.budget import Policy
-from agent.progress import TurnLimits
+from agent.session.loop_guard import TurnLimits
 from agent.tools.mcp import McpSettings
 from gateway.config.values import (
     Address,

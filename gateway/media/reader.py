@@ -6,17 +6,17 @@ from pathlib import Path
 
 from agent.clock import Clock
 from agent.errors import ThreadkeepError
-from agent.images import UNSEEN
+from agent.history.images import UNSEEN
 from agent.providers.endpoint import APP_SERVER, Endpoint
 from agent.providers.http import upload
 from agent.providers.model import Model
 from gateway.config.home import Config
 from gateway.envelopes import Attachment
-from gateway.lanes import backoff
 from gateway.media import Reading, unread
 from gateway.media.documents import read_document
 from gateway.media.limits import LARGEST_DOWNLOAD, too_large
 from gateway.platforms.base import Platform, TryLater, Undeliverable
+from gateway.runtime.lanes import backoff
 
 _MOST_TOKENS = 8_000
 _TRIES = 3

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from rich.console import Console as Screen
 
-from agent.compaction.outcomes import Compacted
-from agent.events import Event, Retrying, TextDelta, ToolStarted
+from agent.events import Compacted, Event, Retrying, TextDelta, ToolStarted
 from agent.redaction import hide_known, without_last_word
 from gateway.envelopes import Button, Chat, Incoming
 from gateway.platforms.base import Host, Part, Platform

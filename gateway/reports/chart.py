@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gateway.reports.story import Story
+from gateway.reports.report import Story
 from gateway.store.usage import Call
 
 _MOST_BARS = 400

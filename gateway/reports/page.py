@@ -7,11 +7,11 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 
 from agent.messages import well_formed
+from agent.providers.pricing import Spend, price
 from agent.providers.wire import Usage
-from agent.spending import Spend, price
-from gateway.describe import counted
+from gateway.models.describe import counted
 from gateway.reports.chart import Chart
-from gateway.reports.story import Story
+from gateway.reports.report import Story
 
 
 def render(story: Story) -> str:

@@ -18,8 +18,8 @@ from pydantic import (
 )
 
 from agent.errors import ThreadkeepError
+from agent.history.repair import repair
 from agent.messages import Json, Message, ToolCall, calls_of, note, tool_call, well_formed
-from agent.validity import repair
 
 _LARGEST_FILE = 200_000_000
 _SPACE = re.compile(r"[\s\ufeff]*")

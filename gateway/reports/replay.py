@@ -7,26 +7,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent.clock import REAL_TIME
-from agent.compaction.outcomes import Failed
-from agent.context import Context, Setup
+from agent.context.context import Context, Setup
+from agent.events import Failed
 from agent.messages import Json, Message
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
 from agent.providers.windows import Limits, offline_limits
-from agent.tokenizer import TOKENIZER
-from agent.tools.toolbox import Tool, ToolResult
+from agent.tokens import TOKENIZER
+from agent.tools.registry import Tool, ToolResult
 from gateway.config.home import Config
 from gateway.config.schema import LimitSettings
-from gateway.conversations import SYSTEM
-from gateway.endpoints import NoModel, main_endpoint
-from gateway.engines import Visit, usable_engine
+from gateway.conversation.conversation import SYSTEM
 from gateway.envelopes import Chat
-from gateway.models import Models, Say
+from gateway.models.endpoints import NoModel, main_endpoint
+from gateway.models.registry import Models, Say
+from gateway.plugins.engines import Visit, usable_engine
 from gateway.reports.recording import Recording
-from gateway.reports.stand_in import ReplayClock, StandIn
-from gateway.reports.story import Story, read_story
+from gateway.reports.report import Story, read_story
+from gateway.reports.simulation import ReplayClock, StandIn
 from gateway.store import chats
-from gateway.store.database import open_database
+from gateway.store.db.database import open_database
 from gateway.store.transcript import Storage, StoredTranscript
 
 _PAUSE = 10  # Seconds between messages that have no times of their own.

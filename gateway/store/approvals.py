@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, delete, insert, select, update
 
 from gateway.envelopes import Incoming
-from gateway.store.database import reads, writes
-from gateway.store.schema import approvals
+from gateway.store.db.database import reads, writes
+from gateway.store.db.schema import approvals
 
 
 @dataclass(frozen=True)

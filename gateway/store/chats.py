@@ -3,10 +3,11 @@
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from gateway.envelopes import Chat
-from gateway.store import cursors, index, rows, sessions
-from gateway.store import schema as tables
-from gateway.store.database import reads, writes
-from gateway.store.schema import chats, conversations, standing
+from gateway.store import cursors, rows, sessions
+from gateway.store.db import schema as tables
+from gateway.store.db.database import reads, writes
+from gateway.store.db.schema import chats, conversations, standing
+from gateway.store.search import index
 
 _CREATE = insert(conversations).returning(conversations.c.id)
 _ADD = insert(chats)

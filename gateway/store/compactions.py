@@ -5,11 +5,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, insert, select, update
 
-from agent.compaction.outcomes import Compacted
+from agent.events import Compacted
 from agent.messages import Message
 from gateway.store import rows
-from gateway.store.database import reads
-from gateway.store.schema import compactions
+from gateway.store.db.database import reads
+from gateway.store.db.schema import compactions
 
 
 @dataclass(frozen=True)

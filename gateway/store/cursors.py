@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
-from gateway.store.schema import cursors
+from gateway.store.db.schema import cursors
 
 _GET = select(cursors.c.value).filter_by(name=bindparam("name"))
 

@@ -5,10 +5,10 @@ from dataclasses import asdict, replace
 
 from sqlalchemy import Connection
 
-from agent.compaction.outcomes import Compacted, Outcome
+from agent.events import Compacted, Outcome
 from agent.messages import Message
 from gateway.store import cursors, usage
-from gateway.store.database import reads, writes
+from gateway.store.db.database import reads, writes
 from gateway.store.sessions import Session
 
 _RETRY_SECONDS = 60

@@ -5,12 +5,14 @@ from collections.abc import Collection
 from sqlalchemy import Connection, delete, select, update
 
 from agent.compaction import prompts
+from agent.history.system_prompt import first_block
 from agent.messages import text_of
-from agent.system_prompt import first_block
 from gateway.envelopes import Chat
-from gateway.store import dialects, index, rows, schema
-from gateway.store.database import writes
-from gateway.store.schema import conversations, messages, people, sessions, standing
+from gateway.store import rows
+from gateway.store.db import dialects, schema
+from gateway.store.db.database import writes
+from gateway.store.db.schema import conversations, messages, people, sessions, standing
+from gateway.store.search import index
 from gateway.store.sessions import supersede
 
 _ERASED = "[Erased at its author's request.]"

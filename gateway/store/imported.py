@@ -7,9 +7,10 @@ from sqlalchemy import Connection, insert, select, update
 
 from agent.messages import Message
 from gateway.envelopes import Chat
-from gateway.store import chats, index, rows
-from gateway.store.database import writes
-from gateway.store.schema import conversations, messages, sessions
+from gateway.store import chats, rows
+from gateway.store.db.database import writes
+from gateway.store.db.schema import conversations, messages, sessions
+from gateway.store.search import index
 from gateway.store.sessions import supersede
 
 

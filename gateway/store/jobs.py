@@ -8,9 +8,8 @@ from procrastinate import App, SyncPsycopgConnector
 from procrastinate.jobs import Job
 from sqlalchemy import Connection, text
 
-from gateway.commands.syntax import name_in
-from gateway.envelopes import Accepted
-from gateway.store.database import reads, writes
+from gateway.envelopes import Accepted, name_in
+from gateway.store.db.database import reads, writes
 from gateway.store.sessions import Dismissed
 
 CHANNEL = "threadkeep"

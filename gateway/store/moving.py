@@ -5,9 +5,10 @@ import asyncio
 from sqlalchemy import Connection, func, insert, select, text
 
 from agent.errors import ThreadkeepError
-from gateway.store import cursors, index
-from gateway.store.database import Database
-from gateway.store.schema import conversations, metadata, sessions
+from gateway.store import cursors
+from gateway.store.db.database import Database
+from gateway.store.db.schema import conversations, metadata, sessions
+from gateway.store.search import index
 
 _BATCH = 1_000
 

@@ -6,9 +6,9 @@ from dataclasses import asdict, replace
 from sqlalchemy import Connection, insert, select
 
 from agent.messages import well_formed
-from agent.transcript import Node
-from gateway.store.database import reads, writes
-from gateway.store.schema import nodes
+from agent.session.transcript import Node
+from gateway.store.db.database import reads, writes
+from gateway.store.db.schema import nodes
 
 
 @writes

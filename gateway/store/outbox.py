@@ -9,8 +9,8 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from agent.redaction import hide_known
 from gateway.envelopes import Chat, Outgoing, Post
-from gateway.store.database import reads, writes
-from gateway.store.schema import outbox
+from gateway.store.db.database import reads, writes
+from gateway.store.db.schema import outbox
 
 _POST = TypeAdapter(Post)
 _ADD = insert(outbox)

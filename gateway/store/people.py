@@ -10,8 +10,8 @@ from sqlalchemy import Connection, delete, insert, select, update
 from agent.messages import well_formed
 from gateway.envelopes import Chat, Incoming
 from gateway.store import chats
-from gateway.store.database import reads, writes
-from gateway.store.schema import codes, people
+from gateway.store.db.database import reads, writes
+from gateway.store.db.schema import codes, people
 
 Role = Literal["owner", "member"]
 Kind = Literal["pair", "claim", "link", "erase"]

@@ -9,9 +9,9 @@ from cronsim import CronSim
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from gateway.envelopes import Accepted, Chat, Incoming
-from gateway.store import queues
-from gateway.store.database import reads, writes
-from gateway.store.schema import reminders
+from gateway.store import inbox
+from gateway.store.db.database import reads, writes
+from gateway.store.db.schema import reminders
 
 _LATE_SECONDS = 300
 
@@ -52,7 +52,7 @@ def add(sql: Connection, conversation_id: int, new: Reminder) -> Reminder:
 def of(sql: Connection, conversation_id: int) -> list[Reminder]:
     own = select(reminders).filter_by(conversation_id=conversation_id).order_by(reminders.c.due_at)
     return [
-        Reminder(queues.to_incoming(r.message), r.due_at, r.zone, r.cron, r.id)
+        Reminder(inbox.to_incoming(r.message), r.due_at, r.zone, r.cron, r.id)
         for r in sql.execute(own)
     ]
 
@@ -75,11 +75,11 @@ def fire(sql: Connection, platforms: Collection[str], now: float) -> list[Accept
     due = select(reminders).where(reminders.c.due_at <= now, reminders.c.platform.in_(platforms))
     fired = []
     for row in sql.execute(due.order_by(reminders.c.due_at).with_for_update()).all():
-        was = Reminder(queues.to_incoming(row.message), row.due_at, row.zone)
+        was = Reminder(inbox.to_incoming(row.message), row.due_at, row.zone)
         text = was.message.text + (f" (due {was.due})" if now - row.due_at > _LATE_SECONDS else "")
         key, chat = f"reminder:{row.id}:{row.due_at:.0f}", Chat(row.platform, row.chat_id)
         fired.append(
-            queues.add(sql, replace(was.message, chat=chat, key=key, text=text, sent_at=now))
+            inbox.add(sql, replace(was.message, chat=chat, key=key, text=text, sent_at=now))
         )
         if row.cron and (then := next_time(row.cron, row.zone, now)):
             sql.execute(update(reminders).filter_by(id=row.id).values(due_at=then))

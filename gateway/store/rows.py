@@ -8,7 +8,7 @@ from typing import Any, cast
 from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
 
 from agent.messages import Message, text_of, well_formed, without
-from gateway.store.schema import messages, sessions
+from gateway.store.db.schema import messages, sessions
 
 _MESSAGE_ID = func.coalesce(messages.c.original_id, messages.c.id)
 _ADD = insert(messages).returning(messages.c.id)

@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
-from agent.transcript import State
+from agent.session.transcript import State
 from gateway.store import cursors
-from gateway.store.database import reads, writes
-from gateway.store.schema import conversations, sessions
+from gateway.store.db.database import reads, writes
+from gateway.store.db.schema import conversations, sessions
 
 _CURRENT = (
     select(sessions, conversations.c.model)

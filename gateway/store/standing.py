@@ -8,11 +8,11 @@ from typing import Literal
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from agent.facts import Findings
+from agent.memory.facts import Findings
 from agent.messages import Message, Standing, well_formed
 from gateway.store import rows, usage
-from gateway.store.database import reads, writes
-from gateway.store.schema import conversations, messages, standing
+from gateway.store.db.database import reads, writes
+from gateway.store.db.schema import conversations, messages, standing
 from gateway.store.sessions import Session
 
 _MOST_UNREAD = 5_000  # An imported archive is not worth paying a model to read whole.

@@ -8,22 +8,23 @@ from typing import Any, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
-from agent.cache_rhythm import Rhythm
 from agent.clock import Clock
-from agent.compaction.outcomes import Compacted, Skipped
+from agent.events import Compacted, Skipped
 from agent.messages import Message, Standing
-from agent.progress import Progress
-from agent.spending import Spend
-from agent.transcript import Found, Node, Query, State
+from agent.providers.pricing import Spend
+from agent.session.cache_ttl import Rhythm
+from agent.session.loop_guard import Progress
+from agent.session.transcript import Found, Node, Query, State
 from gateway.config.schema import Settings
 from gateway.envelopes import Accepted, Post
-from gateway.store import compactions, index, nodes, queues, rows, search, sessions, usage
-from gateway.store.budget import DailyBudget, Tab
+from gateway.store import compactions, inbox, nodes, rows, sessions, usage
 from gateway.store.compactions import Compaction
-from gateway.store.database import Database
-from gateway.store.index_repair import IndexRepair
-from gateway.store.schema import messages as messages_table
+from gateway.store.db.database import Database
+from gateway.store.db.schema import messages as messages_table
+from gateway.store.search import index, retrieval
+from gateway.store.search.repair import IndexRepair
 from gateway.store.sessions import Session
+from gateway.store.spending_caps import DailyBudget, Tab
 from gateway.store.standing import Choices
 from gateway.store.standing import load as load_choices
 
@@ -164,7 +165,7 @@ class StoredTranscript:
         """Store what the user said, unless it is there. Return which attempt this is."""
 
         def begin(sql: Connection) -> tuple[int | None, list[Message]]:
-            attempt, is_new = queues.begin(sql, item)
+            attempt, is_new = inbox.begin(sql, item)
             return attempt, self._add(sql, said if is_new else [])
 
         attempt, added = await self._write(begin)
@@ -178,14 +179,14 @@ class StoredTranscript:
         """Store the turn's last messages together with the delivery of its reply."""
         self.state.progress = Progress()
         self.messages += await self._write(
-            lambda sql: self._add(sql, messages if queues.close_item(sql, item, reply) else [])
+            lambda sql: self._add(sql, messages if inbox.close_item(sql, item, reply) else [])
         )
 
     @_whole
     async def take_in(self, arrivals: Sequence[tuple[Accepted, Message]]) -> None:
         """Store messages that get no turn of their own."""
         self.messages += await self._write(
-            lambda sql: self._add(sql, [m for item, m in arrivals if queues.close_item(sql, item)])
+            lambda sql: self._add(sql, [m for item, m in arrivals if inbox.close_item(sql, item)])
         )
 
     def _add(self, sql: Connection, messages: Sequence[Message]) -> list[Message]:
@@ -295,7 +296,7 @@ class StoredTranscript:
     async def search(self, query: Query) -> Found:
         scope = self.session.conversation_id, self.thread_id
         return await self.storage.index.despite_damage(
-            lambda: search.search(self.storage.database, *scope, query)
+            lambda: retrieval.search(self.storage.database, *scope, query)
         )
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, insert, select, text
 
+from agent.providers.pricing import Spend, Tally
 from agent.providers.wire import Usage
-from agent.spending import Spend, Tally
-from gateway.store.database import reads
-from gateway.store.schema import people, usage
+from gateway.store.db.database import reads
+from gateway.store.db.schema import people, usage
 from gateway.store.sessions import Session
 
 Call = tuple[float, Spend]  # With the time of its answer.

@@ -5,12 +5,12 @@ import itertools
 
 import pytest
 
-from agent.compaction.outcomes import Compacted, Skipped
 from agent.context_compressor import ContextCompressor
+from agent.events import Compacted, Skipped
+from agent.history.repair import repair
 from agent.messages import note, text_of
 from agent.redaction import register_secret
 from agent.tokens import estimate_messages_tokens_rough as estimate
-from agent.validity import repair
 from tests.fakes.models import KEY, SUMMARY
 from tests.support import SYSTEM, assistant, context_for, exchanges, prose, tool_round, user
 

@@ -3,9 +3,9 @@ import threading
 import pytest
 
 from agent.auxiliary_client import call_llm
-from agent.compaction.outcomes import Compacted
 from agent.context_engine import ContextEngine
 from agent.errors import ThreadkeepError
+from agent.events import Compacted
 from agent.messages import is_request, text_of
 from tests.fakes.models import call
 from tests.support import assistant, context_for, converse, exchanges, tool_round, user

@@ -5,12 +5,11 @@ import json
 
 import pytest
 
-from agent.compaction.outcomes import Compacted
-from agent.context import Context, ContextFull, Setup
-from agent.events import TextDelta
+from agent.context.context import Context, ContextFull, Setup
+from agent.events import Compacted, TextDelta
 from agent.providers.errors import ProviderError
 from agent.tokens import estimate_messages_tokens_rough as estimate
-from agent.tools.toolbox import Tool, ToolResult
+from agent.tools.registry import Tool, ToolResult
 from tests.fakes.models import Fail, Say, call
 from tests.support import (
     ROUTES,

@@ -4,9 +4,13 @@ import threading
 import pytest
 import tiktoken
 
-from agent import tokenizer
-from agent.tokenizer import Tokenizer
-from agent.tokens import IMAGE_TOKENS, estimate_messages_tokens_rough, estimate_tokens_rough
+from agent import tokens
+from agent.tokens import (
+    IMAGE_TOKENS,
+    Tokenizer,
+    estimate_messages_tokens_rough,
+    estimate_tokens_rough,
+)
 from tests.fakes import specs
 from tests.support import tool_round, user
 
@@ -63,7 +67,7 @@ async def test_a_cached_vocabulary_counts_text_that_would_make_tiktoken_raise(mo
         special_tokens={"<|endoftext|>": 256},
     )
     monkeypatch.setattr(tiktoken, "get_encoding", lambda name: by_byte)
-    monkeypatch.setattr(tokenizer, "_vocabulary_is_cached", lambda: True)
+    monkeypatch.setattr(tokens, "_vocabulary_is_cached", lambda: True)
     count = await Tokenizer().counter()
     assert count("<|endoftext|>") == 13
     assert count(" " * 1_000_001) == 1_000_001

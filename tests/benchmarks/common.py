@@ -7,18 +7,18 @@ from pathlib import Path
 
 from agent.clock import REAL_TIME
 from agent.compaction.budget import Policy
-from agent.context import Setup
+from agent.context.context import Setup
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
 from agent.providers.windows import Limits
 from agent.providers.wire import Reply
-from agent.tokenizer import TOKENIZER
+from agent.tokens import TOKENIZER
 from gateway.config.home import Home
 from gateway.config.schema import Settings
-from gateway.conversations import SYSTEM
+from gateway.conversation.conversation import SYSTEM
 from gateway.envelopes import Chat
 from gateway.store import chats
-from gateway.store.database import open_database
+from gateway.store.db.database import open_database
 from gateway.store.transcript import Storage, StoredTranscript
 from tests.fakes.models import SUMMARY, FakeModel
 

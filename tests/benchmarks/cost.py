@@ -1,6 +1,6 @@
 """What the agent runs cost to send, as the fake Anthropic server's cache bills them."""
 
-from agent.tools.toolbox import Tool
+from agent.tools.registry import Tool
 from tests.benchmarks.common import Figure, agent_runs, counting_model
 from tests.fakes.server import FakeClock
 from tests.support import context_for, drafted

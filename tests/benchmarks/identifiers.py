@@ -2,10 +2,10 @@
 
 import re
 
-from agent.compaction.outcomes import Compacted
-from agent.context import Context
+from agent.context.context import Context
+from agent.events import Compacted
 from agent.messages import arguments_of, calls_of, flatten, full_text, rounds, strings_in
-from agent.transcript import MemoryTranscript
+from agent.session.transcript import MemoryTranscript
 from tests.benchmarks.common import Figure, agent_runs, factless
 
 WINDOW = 20_000  # Its tail is 2,000 tokens.

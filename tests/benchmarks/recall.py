@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from statistics import mean
 
 from agent.compaction.budget import Policy, compute_budget
-from agent.compaction.outcomes import Compacted
-from agent.context import Context
+from agent.context.context import Context
 from agent.context_compressor import ContextCompressor
 from agent.engines.lcm import LosslessEngine
+from agent.events import Compacted
+from agent.memory.recall import quotations
 from agent.messages import text_of, tool_call
-from agent.recall import quotations
-from agent.tokenizer import TOKENIZER
+from agent.tokens import TOKENIZER
 from agent.tools.session_search import session_search_tool
 from tests.benchmarks.common import Figure, factless, stored_transcript
 from tests.postgres import postgres_server

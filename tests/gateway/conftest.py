@@ -1,21 +1,27 @@
+from contextlib import asynccontextmanager
+
 import pytest
 
+from agent.clock import REAL_TIME
 from agent.providers.chatgpt_login import ChatGptLogin
 from agent.providers.device_code import log_in
 from gateway.config.schema import Settings
 from gateway.envelopes import Chat, Incoming
-from gateway.store import queues
-from gateway.store.database import open_database
+from gateway.platforms.discord.adapter import Discord
+from gateway.platforms.telegram.adapter import Telegram
+from gateway.store import inbox
+from gateway.store.db.database import open_database
 from gateway.store.transcript import Storage, StoredTranscript
 from tests.fakes.chatgpt_auth import FakeAuth
-from tests.support import SYSTEM, configure
+from tests.fakes.server import until
+from tests.support import SYSTEM, configure, serving
 
 
 @pytest.fixture
 async def database(home):
     async with open_database(home.load().database) as opened:
         for chat in "ab":
-            await queues.accept(opened, Incoming(Chat("console", chat), chat, "", "", "", 0))
+            await inbox.accept(opened, Incoming(Chat("console", chat), chat, "", "", "", 0))
         yield opened
 
 
@@ -44,3 +50,35 @@ async def codex_route(home, model, auth, clock, monkeypatch):
         return configure(home, model, model_settings=route, compression=compression)
 
     return settings
+
+
+@pytest.fixture
+def running(request, home, model, telegram, clock):
+    """The daemon in this process. It has Discord too if the test asks for that fake."""
+    discord = request.getfixturevalue("discord") if "discord" in request.fixturenames else None
+    clock.time = REAL_TIME.now() - 1  # Discord's message ids are times.
+
+    @asynccontextmanager
+    async def run(**sections):
+        config = configure(home, model, telegram=telegram, discord=discord, **sections)
+        platforms = [Telegram(config.settings.telegram, clock)]
+        platforms += [Discord(config.settings.discord, clock)] if discord else []
+        before = discord.identified if discord else 0
+        async with serving(config, platforms, clock) as host:
+            await until(lambda: not discord or discord.close_with or discord.identified > before)
+            host.platforms = platforms
+            yield host
+
+    return run
+
+
+@pytest.fixture
+def brisk(monkeypatch):
+    """Previews with next to no pauses."""
+    for name in (
+        "delivery.previews._FIRST_PAUSE",
+        "platforms.discord.adapter._PREVIEW_PAUSE",
+        "platforms.telegram.adapter._DRAFT_PAUSE",
+        "platforms.telegram.adapter._GROUP_PAUSE",
+    ):
+        monkeypatch.setattr(f"gateway.{name}", 0.005)

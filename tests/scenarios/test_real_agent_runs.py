@@ -4,11 +4,10 @@ import shutil
 
 import pytest
 
-from agent.compaction.outcomes import Compacted
+from agent.events import Compacted
 from agent.messages import latest_requests
-from agent.tokenizer import TOKENIZER, Tokenizer
-from agent.tokens import estimate_tokens_rough
-from agent.tools.toolbox import Tool
+from agent.tokens import TOKENIZER, Tokenizer, estimate_tokens_rough
+from agent.tools.registry import Tool
 from tests.benchmarks.common import agent_runs
 from tests.fakes.specs import DATA
 from tests.support import context_for, drafted

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.compaction.outcomes import Compacted, Failed, Skipped
+from agent.events import Compacted, Failed, Skipped
 from agent.messages import text_of
 from tests.fakes.models import SUMMARY, Fail, Say
 from tests.support import assistant, connect, context_for, converse, exchanges, prose, user

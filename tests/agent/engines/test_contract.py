@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from agent.compaction.outcomes import Compacted
 from agent.context_compressor import ContextCompressor
 from agent.context_engine import ContextEngine
 from agent.engines.lcm import LosslessEngine
+from agent.events import Compacted
+from agent.history.repair import repair
 from agent.messages import latest_requests, text_of
-from agent.validity import repair
 from tests.fakes.models import Fail, call
 from tests.support import ROOT, context_for, converse, exchanges, prose, user
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.compaction.budget import Policy
-from agent.context import Context, Setup
+from agent.context.context import Context, Setup
 from agent.context_compressor import ContextCompressor
 from agent.engines.lcm import LosslessEngine
 from agent.messages import text_of, tool_call
@@ -16,8 +16,8 @@ from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
 from agent.providers.windows import Limits
 from agent.providers.wire import Reply
+from agent.session.transcript import MemoryTranscript
 from agent.tokens import estimate_tokens_rough
-from agent.transcript import MemoryTranscript
 from tests.fakes.models import SUMMARY, call
 from tests.support import (
     SYSTEM,

@@ -4,7 +4,7 @@ import pytest
 import simcord
 
 from gateway.commands.table import COMMANDS
-from gateway.platforms.discord import Discord
+from gateway.platforms.discord.adapter import Discord
 from gateway.run import open_gateway
 from tests.fakes.discord import BOT, CHANNEL, ROLE, THREAD, USER, direct_channel, member
 from tests.fakes.models import SUMMARY, Say, call
@@ -135,7 +135,7 @@ async def test_a_slash_command_is_deferred_first_and_answered_later(
 
 
 async def test_a_silent_gateway_is_unhealthy_and_is_replaced(discord, running, clock, monkeypatch):
-    monkeypatch.setattr("gateway.platforms.discord._WATCH_SECONDS", 0.01)
+    monkeypatch.setattr("gateway.platforms.discord.adapter._WATCH_SECONDS", 0.01)
     async with running() as host:
         await discord.ask("before")
         discord.frozen = True

@@ -1,0 +1,1 @@
+"""What outlasts a compaction: pinned rules, facts, and recall of the originals."""

@@ -1,0 +1,1 @@
+"""A session's transcript, and the state that is saved with it."""

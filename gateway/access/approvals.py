@@ -1,0 +1,72 @@
+"""Asking one person about one exact call. Only their own command or button is an answer."""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from agent.clock import Clock
+from agent.tools.registry import ToolError
+from gateway.envelopes import Incoming, Post
+from gateway.store import approvals
+from gateway.store.db.database import Database
+
+_LIFETIME = 15 * 60
+_LOOK_SECONDS = 1.0  # The answer may arrive in another process.
+
+
+class Approvals:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database = database
+        self._clock = clock
+        self._answered: dict[str, asyncio.Event] = {}
+
+    async def require(
+        self,
+        conversation_id: int,
+        of: Incoming,
+        question: str,
+        post: Callable[[Post], Awaitable[None]],
+    ) -> None:
+        call = hashlib.sha256(ascii((of.key, question)).encode()).hexdigest()
+        asked = await approvals.ask(
+            self._database, conversation_id, call, of, self._clock.now() + _LIFETIME
+        )
+        if asked.is_new or of.chat.platform == "console":  # A terminal has lost its last prompt.
+            await post(_prompt(question, asked.code, of))
+        granted = await self._wait(asked)
+        if not (await approvals.use(self._database, asked.code) and granted):
+            raise ToolError(
+                "The user said no." if granted is False else "Nobody approved it in time."
+            )
+
+    async def _wait(self, asked: approvals.Question) -> bool | None:
+        self._answered[asked.code] = answered = asyncio.Event()
+        try:
+            while (granted := await approvals.verdict(self._database, asked.code)) is None:
+                if self._clock.now() >= asked.expires_at:
+                    break
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(answered.wait(), _LOOK_SECONDS)
+        finally:
+            del self._answered[asked.code]
+        return granted if self._clock.now() < asked.expires_at + _LIFETIME else None
+
+    async def answer(self, by: Incoming, code: str, granted: bool) -> str:
+        code = re.sub("[^0-9a-f]", "", code.lower())
+        if not await approvals.answer(self._database, code, by, granted, self._clock.now()):
+            return "Nothing with that code is waiting for your answer here."
+        if code in self._answered:
+            self._answered[code].set()
+        return "Approved." if granted else "Denied."
+
+
+def _prompt(question: str, code: str, of: Incoming) -> Post:
+    """Nothing in the call can hide, or pass for our own words."""
+    heading, _, details = question.partition("\n")
+    shown = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in details)
+    fence = "`" * (3 + max(map(len, re.findall("``+", shown)), default=0))
+    who = "" if of.private else " Only the person who asked can answer."
+    buttons = ("Approve", f"/approve {code}"), ("Deny", f"/deny {code}")
+    return Post(f"{heading}{who}\n{fence}\n{shown}\n{fence}", markdown=True, buttons=buttons)

@@ -1,0 +1,1 @@
+"""The way in: storing what arrives, and giving each message its turn."""

@@ -1,0 +1,73 @@
+"""The model's state in words, for start-up and for the commands."""
+
+import asyncio
+
+from agent.context.context import Context
+from agent.providers.endpoint import APP_SERVER
+from agent.providers.pricing import Spend, price
+from agent.providers.wire import Usage
+from gateway.config.home import Config
+
+_SOURCES = {
+    "setting": "from `context_length`",
+    "server": "from the server",
+    "catalogue": "from the catalogue",
+    "cautious default": "a cautious default; set `model.context_length` if you know it",
+}
+
+
+def describe_model(context: Context) -> list[str]:
+    model, budget = context.setup.model, context.budget
+    learned = budget.window != model.limits.window
+    source = "as the server has shown" if learned else _SOURCES[model.limits.source]
+    return [
+        f"Model: {model.name} ({model.endpoint.server.name})",
+        f"Window: {budget.window:,} tokens ({source})",
+        describe_trigger(context),
+    ]
+
+
+def describe_trigger(context: Context) -> str:
+    mode = context.setup.policy.codex_app_server_auto
+    if context.setup.model.endpoint.api_mode == APP_SERVER and mode != "hermes":
+        return f"Compaction: left to Codex (`codex_app_server_auto: {mode}`)"
+    trigger = f"at {context.budget.trigger:,} tokens (rule: {context.budget.rule})"
+    return f"Compaction: {trigger if context.setup.policy.enabled else 'off'}"
+
+
+def describe_caching(context: Context) -> str:
+    if context.cache_ttl is None:
+        return "💾 Prompt caching: left to the server"
+    route = context.setup.model.endpoint.server.label
+    return f"💾 Prompt caching: ENABLED (Claude via {route}, {context.cache_ttl} TTL)"
+
+
+def notices(context: Context, config: Config) -> list[str]:
+    """What the user should know about the trigger. The autoraise is told once for each value."""
+    budget, told = context.budget, config.home.path / ".codex_gpt55_autoraise_notice"
+    wanted = budget.rule == "autoraise" and config.settings.compression.codex_gpt55_autoraise_notice
+    value = str(budget.trigger).encode()
+    if not wanted or (told.exists() and told.read_bytes().strip() == value):
+        return list(budget.notices)
+    told.write_bytes(value)
+    return [
+        f"On the Codex route {context.setup.model.name} holds {budget.window:,} tokens, so "
+        f"compaction is raised to 85% ({budget.trigger:,}). To opt out: "
+        "threadkeep config set compression.codex_gpt55_autoraise false"
+    ]
+
+
+async def describe_rereading(context: Context) -> str:
+    """What a change of model costs."""
+    tokens, ttl = context.tokens, context.cache_ttl
+    usage = Usage(tokens, cache_write_tokens=tokens if ttl else 0)
+    spend = Spend.at(context.setup.model.endpoint, "reply", usage, ttl)
+    dollars = await asyncio.to_thread(price, spend)
+    return (
+        "A cache belongs to one model, so the conversation will be read again at full price: "
+        f"about {tokens:,} tokens{f', or ${dollars:.3f}' if dollars else ''}."
+    )
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Running the daemon: health, backups and imports."""

@@ -1,0 +1,1 @@
+"""The plugins that the settings select, and the events that they hear."""

@@ -1,0 +1,104 @@
+"""The engine that the settings select, and the plugins that they enable."""
+
+import copy
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from agent.engines.loader import Registration, in_folder, installed
+from agent.engines.plugin_engine import Guest
+from agent.engines.registry import COMPRESSOR, BrokenPlugin, Offer, find_engine, load, try_out
+from agent.engines.threads import run_apart
+from agent.errors import ThreadkeepError
+from agent.messages import Message
+from gateway.config.home import Config, Home
+from gateway.plugins.hooks import Hooks
+from gateway.store.sessions import Session
+
+log = logging.getLogger(__name__)
+
+_HOOK_SECONDS = 10
+_LEAST_SECONDS = 1
+
+
+async def usable_engine(name: str, home: Home) -> Offer:
+    if not (offer := await find_engine(name, home.plugins)):
+        raise ThreadkeepError(
+            f"No context engine is named `{name}`; `threadkeep plugins` lists them."
+        )
+    if offer.plugin:
+        await try_out(offer.plugin)
+    return offer
+
+
+async def selected_engine(config: Config, say: Callable[[str], None]) -> Offer:
+    try:
+        return await usable_engine(config.settings.context.engine, config.home)
+    except ThreadkeepError as error:
+        say(f"{error} The built-in compressor is used.")
+        return COMPRESSOR
+
+
+async def enable_plugins(config: Config, hooks: Hooks, say: Callable[[str], None]) -> None:
+    """They hear the events of every conversation."""
+    for name in config.settings.plugins.enabled:
+        named = [p for p in (*in_folder(config.home.plugins), *installed()) if p.name == name]
+        try:
+            if not named:
+                raise BrokenPlugin(f"`plugins.enabled` names {name}, but there is no such plugin.")
+            _subscribe(await load(named[0], config.home.path / "plugin-data" / name), hooks)
+        except BrokenPlugin as error:
+            say(str(error))
+
+
+def _subscribe(registration: Registration, hooks: Hooks) -> None:
+    async def call(
+        callback: Callable[..., object], _: Registration, details: dict[str, Any]
+    ) -> None:
+        await run_apart(partial(callback, **details), _HOOK_SECONDS)
+
+    for event, callback in registration.hooks:  # A plugin stays loaded while this is held.
+        hooks.subscribe(event, partial(call, callback, registration))
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A plugin's engine, made for one session, with the hooks that it registered."""
+
+    guest: Guest
+    hooks: Hooks
+    registration: Registration
+    details: dict[str, str]
+
+    @classmethod
+    async def begin(
+        cls, offer: Offer, config: Config, storage: Path, session: Session, **details: str
+    ) -> Self | None:
+        try:
+            registration = await load(offer.plugin, storage) if offer.plugin else Registration()
+        except BrokenPlugin as error:
+            log.error("%s The built-in takes over.", error)
+            return None
+        if registration.engine is None:
+            return None
+        seconds = max(config.settings.compression.max_wait_seconds, _LEAST_SECONDS)
+        details |= {"hermes_home": str(storage), "conversation_id": str(session.conversation_id)}
+        visit = cls(Guest(registration.engine, offer.name, seconds), Hooks(), registration, details)
+        _subscribe(registration, visit.hooks)
+        visit.guest.tell("on_session_start", session.id, **details)
+        await visit.guest.read_schemas()
+        return visit
+
+    def follow(self, child: Session) -> None:
+        """The session has been rotated."""
+        parent = {"old_session_id": child.parent_session_id, "boundary_reason": "compression"}
+        self.guest.tell("on_session_start", child.id, **self.details, **parent)
+
+    async def end(self, session: Session, messages: list[Message], reset: bool = False) -> None:
+        self.guest.tell("on_session_end", session.id, copy.deepcopy(messages))
+        if reset:
+            self.guest.tell("on_session_reset")
+        await self.guest.deliver()

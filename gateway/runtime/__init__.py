@@ -1,0 +1,1 @@
+"""What any part of the daemon may use: lanes, rate limits, metrics and logging."""

@@ -1,0 +1,86 @@
+"""A damaged full-text index is set aside at once, and built again from the messages."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from sqlalchemy import Connection, select
+from sqlalchemy.exc import DatabaseError
+
+from agent.clock import Clock
+from gateway.runtime.lanes import Lanes
+from gateway.store import cursors
+from gateway.store.db import dialects
+from gateway.store.db.database import Database
+from gateway.store.db.schema import passages
+from gateway.store.search import index
+from gateway.store.search.terms import query_terms
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_SAMPLE = 20
+# How FTS5 reports damage. It often does so at the commit, without naming itself.
+_DAMAGE = ("SQLITE_ERROR", "SQLITE_CORRUPT", "SQLITE_CORRUPT_VTAB", "SQLITE_CONSTRAINT_PRIMARYKEY")
+
+
+class IndexRepair:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database = database
+        self.lanes: Lanes[None] = Lanes(self._rebuild, clock)
+
+    def resume(self) -> None:
+        self.lanes.wake(None)
+
+    async def despite_damage(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Do work that uses the index, and do it again without the index if that is damaged."""
+        try:
+            return await work()
+        except DatabaseError as error:
+            if getattr(error.orig, "sqlite_errorname", "") not in _DAMAGE:
+                raise
+            log.error("The search index is damaged (%s), and is being rebuilt.", error.orig)
+        await self.rebuild()
+        return await work()
+
+    async def check(self) -> bool:
+        """Whether it is sound. If not, it is rebuilt before this returns."""
+        with suppress(DatabaseError):
+            if await self._database.write(_is_sound):
+                return True
+        await self.rebuild()
+        await self.lanes.idle()
+        return False
+
+    async def rebuild(self) -> None:
+        await self._database.write(lambda sql: cursors.put(sql, index.REBUILDING, "0"))
+        self.resume()
+
+    async def _rebuild(self, _: None) -> None:
+        while await self._database.write(_next_batch):
+            pass  # Other writes get their turn between batches.
+
+
+def _is_sound(sql: Connection) -> bool:
+    """An index that has lost its contents passes the database's own check."""
+    dialects.of(sql).check_index(sql)
+    oldest = sql.execute(select(passages).order_by(passages.c.id).limit(_SAMPLE)).all()
+    return all(
+        index.matching(sql, range(passage, passage + 1), 1, terms)
+        for passage, text in index.texts_of(sql, oldest)
+        if (terms := list(query_terms(text)))
+    )
+
+
+def _next_batch(sql: Connection) -> bool:
+    if (reached := cursors.get(sql, index.REBUILDING)) is None:
+        return False
+    if reached == "0":
+        dialects.of(sql).empty_index(sql)
+    later = select(passages).where(passages.c.id > int(reached)).order_by(passages.c.id)
+    batch = sql.execute(later.limit(index.BATCH)).all()
+    index.add_terms(sql, index.texts_of(sql, batch))
+    cursors.put(sql, index.REBUILDING, str(batch[-1].id) if len(batch) == index.BATCH else None)
+    return True

@@ -1,0 +1,1 @@
+"""The tools that a conversation offers its model."""

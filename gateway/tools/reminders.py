@@ -1,0 +1,85 @@
+"""The tools with which the agent sets and cancels reminders."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSimError
+from pydantic import Field
+
+from agent.tools.registry import Tool, ToolError, ToolResult, tool
+from gateway.store import reminders
+from gateway.store.reminders import Reminder, next_time
+
+if TYPE_CHECKING:
+    from gateway.conversation.conversation import Conversation
+
+At = Annotated[str, Field(description="The user's local time, as 2027-03-01 09:00")]
+Cron = Annotated[str, Field(description="To repeat: five fields, in local time")]
+IsTask = Annotated[bool, Field(description="You get the text as a request")]
+
+_MOST = 50
+_LONGEST_TEXT = 1_000
+_TEN_YEARS = 10 * 366 * 24 * 60
+
+
+def reminder_tools(conversation: "Conversation") -> list[Tool]:
+    database, services = conversation.database, conversation.services
+
+    @tool
+    async def remind(
+        text: str,
+        at: At = "",
+        in_minutes: float = 0,
+        cron: Cron = "",
+        is_task: IsTask = False,
+    ) -> ToolResult:
+        """Send the text to this chat later. Give one of at, in_minutes and cron."""
+        asker, zone = conversation.asker, str(await services.zone(conversation.id))
+        if asker.scheduled and is_task:  # It could keep itself going for ever.
+            raise ToolError("A scheduled task cannot schedule another.")
+        if not 0 < len(text.strip()) <= _LONGEST_TEXT:
+            raise ToolError(f"The text needs 1 to {_LONGEST_TEXT} characters.")
+        if len(await reminders.of(database, conversation.id)) >= _MOST:
+            raise ToolError(f"A chat can have {_MOST} reminders. Cancel one first.")
+        due_at = _due(at, in_minutes, cron, zone, services.storage.clock.now())
+        blank = replace(
+            asker, reply_to=None, quoted=None, attachments=(), album="", may_continue=False
+        )
+        message = replace(
+            blank, text=f"⏰ {text.strip()}", scheduled="task" if is_task else "reminder"
+        )
+        made = await reminders.add(
+            database, conversation.id, Reminder(message, due_at, zone, cron or None)
+        )
+        return ToolResult(f"Set: {made}\n/timezone changes the zone.", f"remind: set {made}")
+
+    @tool
+    async def cancel_reminder(number: int = 0) -> ToolResult:
+        """Cancel a reminder, or with no number list them."""
+        if number and not await reminders.cancel(database, conversation.id, [number]):
+            raise ToolError(f"This chat has no reminder {number}.")
+        left = "\n".join(map(str, await reminders.of(database, conversation.id)))
+        return ToolResult(f"Now set:\n{left or 'none'}", f"cancel_reminder {number}: ok")
+
+    return [remind, cancel_reminder]
+
+
+def _due(at: str, minutes: float, cron: str, zone: str, now: float) -> float:
+    if sum(map(bool, (at, minutes, cron))) != 1:
+        raise ToolError("Give exactly one of at, in_minutes and cron.")
+    try:
+        if cron:
+            due_at = next_time(cron, zone, now) if len(cron.split()) == 5 else None
+        elif at:
+            time = datetime.fromisoformat(at)
+            due_at = time.replace(tzinfo=time.tzinfo or ZoneInfo(zone)).timestamp()
+        else:
+            due_at = now + 60 * minutes
+    except (CronSimError, ValueError, OverflowError) as error:
+        raise ToolError(f"That is not a time: {error}.") from None
+    if not (due_at and now < due_at < now + 60 * _TEN_YEARS):
+        local = datetime.fromtimestamp(now, ZoneInfo(zone))
+        raise ToolError(f"That is no time in the next ten years. It is {local:%Y-%m-%d %H:%M} now.")
+    return due_at

@@ -1,0 +1,82 @@
+"""`/healthz`, `/metrics` and the log."""
+
+import json
+import logging
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from gateway.runtime.logs import start_logging
+from tests.fakes.models import KEY
+from tests.fakes.server import until
+from tests.fakes.telegram import TOKEN
+from tests.support import free_port
+
+
+@pytest.fixture
+async def pages():
+    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{free_port()}") as client:
+        client.settings = {"listen": client.base_url.netloc.decode()}
+        yield client
+
+
+async def test_health_turns_red_when_polling_stalls_and_green_again(
+    telegram, running, clock, pages
+):
+    async with running(health=pages.settings):
+        await telegram.ask("hello")
+        assert (await pages.get("/healthz")).json() == {"status": "ok", "problems": {}}
+        clock.time += 61
+        red = await pages.get("/healthz")
+        assert (red.status_code, red.json()["problems"]) == (
+            503,
+            {"telegram": "polling has stalled"},
+        )
+        await telegram.ask("hello")
+        assert (await pages.get("/healthz")).status_code == 200
+        assert (await pages.get("/other")).status_code == 404
+
+
+async def test_prometheus_can_read_the_metrics(telegram, running, pages):
+    async def samples():
+        families = text_string_to_metric_families((await pages.get("/metrics")).text)
+        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+    async with running(health=pages.settings) as host:
+        await until(lambda: telegram._poller)
+        before = await samples()
+        await telegram.ask("hello")
+        await host.idle()
+        after = await samples()
+    for key in [("threadkeep_messages_total", "telegram"), ("threadkeep_turns_total", "done")]:
+        assert after[key] == before.get(key, 0) + 1
+    assert (after["threadkeep_healthy",], after["threadkeep_unsent_replies",]) == (1, 0)
+
+
+async def test_a_port_that_is_taken_costs_only_the_pages(telegram, running, caplog):
+    async with running(health={"listen": telegram.url.removeprefix("http://")}):
+        assert await telegram.ask("hello") == "re: hello"
+    assert "Change `health.listen`" in caplog.text
+
+
+async def test_the_log_is_json_without_secrets_or_peoples_words(
+    telegram, running, capsys, monkeypatch
+):
+    async def bug(context):
+        int(context.transcript.messages[-1]["content"])
+
+    root = logging.getLogger()
+    monkeypatch.setattr(root, "handlers", [])
+    monkeypatch.setattr(root, "level", root.level)
+    start_logging(logging.INFO, "json")
+    async with running():
+        await telegram.ask("my diagnosis")
+        monkeypatch.setattr("gateway.conversation.turn.run_hygiene", bug)
+        await telegram.ask("my diagnosis")
+        logging.getLogger("any.library").warning("GET /bot%s with %s", TOKEN, KEY)
+    written = capsys.readouterr().err
+    entries = list(map(json.loads, written.splitlines()))
+    assert all({"time", "level", "logger", "message"} <= set(entry) for entry in entries)
+    assert any("ValueError" in entry.get("error", "") for entry in entries)
+    assert not any(private in written for private in ("diagnosis", TOKEN, KEY))

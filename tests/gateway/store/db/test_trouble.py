@@ -1,0 +1,90 @@
+"""A database that is locked, full, damaged or out of date."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from gateway.store.db import database as database_module
+from gateway.store.db import migrate, sqlite
+from gateway.store.db.database import Damaged, open_database
+from tests.fakes.server import until
+from tests.support import configure, open_desk, prose, query
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    monkeypatch.setattr(sqlite, "_LOCK_SECONDS", 0.01)
+    monkeypatch.setattr(database_module, "_RETRY_SECONDS", 0.01)
+
+
+def limit_pages(database, pages):
+    return database.write(lambda sql: sql.exec_driver_sql(f"PRAGMA max_page_count = {pages}").all())
+
+
+async def test_writes_wait_out_a_lock_while_the_event_loop_and_reads_go_on(home, model):
+    async with open_desk(configure(home, model)) as desk:
+        database = desk.host.services.storage.database
+        with closing(sqlite3.connect(home.database, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            asking = asyncio.create_task(desk.ask("hello"))
+            await until(lambda: database.trouble)
+            assert await desk.host.cursor("any") is None and not asking.done()
+        assert await asking == "re: hello"
+    assert desk.sent == ["re: hello"] and database.trouble is None
+
+
+@pytest.mark.parametrize("when", ["arriving", "answering"])
+async def test_a_full_disk_loses_nothing_and_is_logged_once(home, model, caplog, when):
+    async def fill_up(seen=None):
+        await limit_pages(database, 1)
+        return answer
+
+    answer = prose(20_000)
+    async with open_desk(configure(home, model)) as desk:
+        database = desk.host.services.storage.database
+        model.script = [await fill_up() if when == "arriving" else fill_up]
+        asking = asyncio.create_task(desk.ask(prose(20_000, 1)))
+        await until(lambda: database.trouble)
+        assert "full" in database.trouble and desk.sent == []
+        await limit_pages(database, 10**6)
+        await asking
+    assert desk.sent == [answer] and len(model.turns) == 1
+    assert caplog.text.count("not taking work") == 1
+    assert query(home, "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_nothing_more_is_written_to_a_damaged_database(home, model):
+    async with open_desk(config := configure(home, model)) as desk:
+        await desk.ask("hello")
+    [(page,)] = query(home, "SELECT rootpage FROM sqlite_master WHERE name = 'messages'")
+    with home.database.open("r+b") as file:
+        file.seek((page - 1) * 4_096)
+        file.write(b"\xff" * 4_096)
+    async with open_desk(config) as desk:
+        await desk.post("again")
+        await until(desk.host.services.storage.database.damaged.is_set)
+        with pytest.raises(Damaged, match="threadkeep restore"):
+            await desk.post("and again")
+    assert query(home, "SELECT count(*) FROM inbox WHERE NOT done") == [(1,)]
+
+
+async def test_a_migration_takes_a_backup_first_and_changes_nothing_if_it_fails(
+    home, model, monkeypatch
+):
+    def upgrade(sql):
+        sql.exec_driver_sql("UPDATE messages SET content = ''")
+        raise OSError("halfway")
+
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("hello")
+    before = query(home, "SELECT * FROM messages")
+    monkeypatch.setattr(migrate, "REVISION", "9999")
+    monkeypatch.setattr(migrate, "upgrade", upgrade)
+    with pytest.raises(OSError, match="halfway"):
+        async with open_database(home.database):
+            pass
+    with closing(sqlite3.connect(f"{home.database}.before-9999")) as backup:
+        assert backup.execute("SELECT * FROM messages").fetchall() == before
+    assert query(home, "SELECT * FROM messages") == before
