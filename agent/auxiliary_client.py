@@ -30,7 +30,7 @@ _standby: list[_Host] = []
 
 
 @contextmanager
-def answering_with(summariser: Summariser | None) -> Iterator[None]:
+def use_summariser(summariser: Summariser | None) -> Iterator[None]:
     """Within this, `call_llm` reaches one session's summary model."""
     token = _session.set(_Host(summariser, asyncio.get_running_loop()) if summariser else None)
     try:
@@ -40,7 +40,7 @@ def answering_with(summariser: Summariser | None) -> Iterator[None]:
 
 
 @contextmanager
-def standing_by(summariser: Summariser) -> Iterator[None]:
+def use_default_summariser(summariser: Summariser) -> Iterator[None]:
     """For calls from threads that an engine starts itself, which belong to no session."""
     _standby.append(host := _Host(summariser, asyncio.get_running_loop()))
     try:

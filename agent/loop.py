@@ -6,15 +6,15 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 
 from agent.compaction.fit import excerpt
-from agent.compaction.prune import stand_in
+from agent.compaction.prune import shortened_copy
 from agent.context.context import Context
 from agent.events import Compacted, Event, Finished, Notice, Outcome, StepDone, ToolStarted
 from agent.history.images import without_images
 from agent.history.reasoning import strip_reasoning
 from agent.history.repair import repair, unanswered_calls
-from agent.messages import ToolCall, calls_of, note, text_of
-from agent.providers.errors import Kind, ProviderError
-from agent.providers.wire import Reply, is_checkpoint
+from agent.messages import ToolCall, calls_of, is_checkpoint, note, text_of
+from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.wire import Reply
 from agent.tools.registry import ToolResult, page_size
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ _RECOVERIES = 6
 _CUT_CALL = ToolResult.error(
     "The reply was cut off inside this call, so it did not run. Send less."
 )
-_ENDINGS = {
+_STOP_NOTES = {
     "length": "[The reply stops here: it reached the model's output limit.]",
     "refusal": "[The model declined to go on.]",
 }
@@ -39,7 +39,7 @@ async def run_turn(context: Context) -> AsyncGenerator[Event, None]:
     progress = transcript.state.progress
     for call in unanswered_calls(transcript.messages):
         yield ToolStarted(call["function"]["name"])
-        await _keep(context, call, await context.toolbox.run(call))
+        await _keep(context, call, await context.tools.run(call))
 
     while True:
         async with aclosing(_ask(context)) as events:
@@ -74,9 +74,9 @@ async def _run_calls(context: Context, reply: Reply) -> AsyncGenerator[ToolStart
 
     async def run(call: ToolCall) -> ToolResult:
         cut = reply.stop == "length" and call is reply.calls[-1]
-        return _CUT_CALL if cut else await context.toolbox.run(call)
+        return _CUT_CALL if cut else await context.tools.run(call)
 
-    for batch in context.toolbox.batches(reply.calls):
+    for batch in context.tools.batches(reply.calls):
         for call in batch:
             yield ToolStarted(call["function"]["name"])
         for result in await asyncio.gather(*map(run, batch)):
@@ -90,7 +90,7 @@ async def _keep(context: Context, call: ToolCall, result: ToolResult) -> None:
         await context.transcript.append(message)
     else:
         await context.transcript.append_shortened(
-            message, lambda whole: stand_in(whole, excerpt(text, size, whole["id"]))
+            message, lambda whole: shortened_copy(whole, excerpt(text, size, whole["id"]))
         )
 
 
@@ -99,7 +99,7 @@ async def _ask(context: Context) -> AsyncGenerator[Event | Reply, None]:
     await context.transcript.permit_call()
     outcome = await context.prepare()
     for recoveries_left in reversed(range(_RECOVERIES + 1)):
-        for report in reports(outcome):
+        for report in events_for(outcome):
             yield report
         try:
             async with aclosing(context.setup.model.stream(context.request())) as events:
@@ -114,31 +114,31 @@ async def _ask(context: Context) -> AsyncGenerator[Event | Reply, None]:
             if not recoveries_left:
                 raise
             outcome = await _recover(context, error)
-            if error.kind is Kind.IMAGE:
+            if error.kind is ErrorKind.IMAGE:
                 yield Notice(f"The model gets a note in place of the pictures. {error}")
 
 
 async def _recover(context: Context, error: ProviderError) -> Compacted | None:
     """Change the request so that it is worth sending again, or raise the error."""
     messages = context.transcript.messages
-    if error.kind is Kind.COMPACTION and context.request().compact_at:
+    if error.kind is ErrorKind.COMPACTION and context.request().compact_at:
         log.warning("Server-side compaction is off for this session. %s", error)
         context.transcript.state.route.compaction_refused = True
         return None
-    if error.kind is Kind.IMAGE and (blind := without_images(messages)) != messages:
+    if error.kind is ErrorKind.IMAGE and (blind := without_images(messages)) != messages:
         await context.rewrite(blind)
         return None
-    if error.kind is Kind.REASONING and (stripped := strip_reasoning(messages)) != messages:
+    if error.kind is ErrorKind.REASONING and (stripped := strip_reasoning(messages)) != messages:
         await context.rewrite(stripped)
         return outcome if isinstance(outcome := await context.prepare(), Compacted) else None
-    if error.kind is Kind.OVERFLOW and isinstance(
+    if error.kind is ErrorKind.OVERFLOW and isinstance(
         shrunk := await context.recover(error), Compacted
     ):
         return shrunk
     raise error
 
 
-def reports(outcome: Outcome | None) -> Iterator[Event]:
+def events_for(outcome: Outcome | None) -> Iterator[Event]:
     if isinstance(outcome, Compacted):
         yield outcome
         yield from map(Notice, outcome.notices)
@@ -146,7 +146,7 @@ def reports(outcome: Outcome | None) -> Iterator[Event]:
 
 def finish(reply: Reply, said: str) -> Finished:
     """Some models say their piece beside a tool call and then have nothing to add."""
-    text = "\n\n".join(filter(None, [said, _ENDINGS.get(reply.stop)]))
+    text = "\n\n".join(filter(None, [said, _STOP_NOTES.get(reply.stop)]))
     text = text or "[The model gave an empty reply.]"
     usable = reply.text.strip() and not reply.calls
     return Finished(reply.message if usable else note("assistant", text), text)

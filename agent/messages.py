@@ -30,7 +30,7 @@ class ProviderData(TypedDict, total=False):
     stale: bool  # Bound, and what came before it has since changed.
 
 
-class Traces(TypedDict, total=False):
+class Extracts(TypedDict, total=False):
     """What code keeps of the messages that a summary replaces. Each list has the best first."""
 
     identifiers: list[tuple[str, float]]  # Each with its score.
@@ -48,13 +48,16 @@ class Standing(TypedDict):
     forgotten: int  # How many facts have been removed on request.
 
 
+NO_STANDING = Standing(pins=[], goal="", persona="", facts=[], forgotten=0)
+
+
 class SummaryData(TypedDict):
     """What a summary hands on to the next compaction."""
 
     body: str  # The model's part, without the parts that code writes.
     digest: NotRequired[list[str]]  # Lines that stand in for what no model has summarised yet.
     gap: NotRequired[list[int]]  # The first and last id of those messages.
-    traces: NotRequired[Traces]
+    traces: NotRequired[Extracts]
     nodes: NotRequired[list[int]]  # The unmerged nodes of the lossless engine, oldest first.
 
 
@@ -152,6 +155,12 @@ def is_by_person(message: Message) -> bool:
     return message["role"] == "user" and message.get("origin", "person") in ("person", "overheard")
 
 
+def is_checkpoint(message: Message) -> bool:
+    """Whether it holds a server's encrypted compaction of everything before it."""
+    items = message.get("provider_data", {}).get("items", [])
+    return any(item.get("type") == "compaction" for item in items)
+
+
 def latest_requests(messages: Sequence[Message], count: int = 1) -> list[Message]:
     return [message for message in messages if is_request(message)][-count:] if count else []
 
@@ -175,14 +184,14 @@ def without(message: Message, *keys: str) -> Message:
     return cast(Message, {key: value for key, value in message.items() if key not in keys})
 
 
-def edited(message: Message, **changes: Any) -> Message:
+def edit(message: Message, **changes: Any) -> Message:
     """A changed copy. The server's own record of the reply would undo the change, so it goes."""
     if "items" in message.get("provider_data", {}):
         message = without(message, "provider_data")
     return cast(Message, {**message, **changes})
 
 
-def well_formed(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Replace lone surrogates, which JSON can carry but UTF-8 cannot."""
     if text.isascii():
         return text

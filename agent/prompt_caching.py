@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agent.history.system_prompt import CHANGING
+from agent.history.system_prompt import SECOND_BLOCK
 from agent.messages import Json, Message
 
 _ROLLING_BREAKPOINTS = 3
@@ -32,6 +32,6 @@ def _mark(message: Message, marker: Json) -> None:
     elif isinstance(content, str):
         message["content"] = [{"type": "text", "text": content, "cache_control": marker}]
     else:
-        last = max((i for i, part in enumerate(content) if not part.get(CHANGING)), default=0)
+        last = max((i for i, part in enumerate(content) if not part.get(SECOND_BLOCK)), default=0)
         marked = {**content[last], "cache_control": marker}
         message["content"] = [*content[:last], marked, *content[last + 1 :]]

@@ -60,7 +60,7 @@ class Incoming:
 
 
 @dataclass(frozen=True)
-class Accepted:
+class InboxItem:
     """A message in the inbox."""
 
     id: int
@@ -83,7 +83,7 @@ class Post:
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class OutboxItem:
     """A post in the outbox."""
 
     id: int
@@ -92,7 +92,7 @@ class Outgoing:
     parts_sent: int = 0
 
 
-def name_in(text: str) -> str | None:
+def command_name(text: str) -> str | None:
     """The command that a message is, known or not. `/etc/hosts is odd` is not one."""
     match = _COMMAND.match(text)
     return match[1].lower() if match else None

@@ -6,32 +6,32 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count
 
-from agent.auxiliary_client import standing_by
+from agent.auxiliary_client import use_default_summariser
 from agent.clock import REAL_TIME, Clock
 from agent.compaction.summary import Summariser
-from agent.context.context import Context, Setup
+from agent.context.context import AgentOptions, Context
 from agent.errors import ThreadkeepError
 from agent.providers.http import close_connections
 from gateway.access.approvals import Approvals
 from gateway.access.gate import Gate
 from gateway.config.home import Config
 from gateway.conversation.conversation import SYSTEM, Conversation, Services
-from gateway.conversation.fact_learner import Memory
+from gateway.conversation.fact_learner import FactLearner
 from gateway.delivery.sender import Delivery
 from gateway.inbox.dispatch import Dispatcher
 from gateway.inbox.intake import Intake
 from gateway.inbox.scheduler import keep_schedule
 from gateway.models.describe import describe_caching, describe_model, notices
-from gateway.models.registry import Models, Say
+from gateway.models.registry import ModelRegistry, Say
 from gateway.ops.health import Health, reporting
 from gateway.platforms.base import Host, Platform
 from gateway.plugins.engines import enable_plugins
 from gateway.plugins.hooks import Hooks
-from gateway.runtime.lanes import backoff, beside, first_of
+from gateway.runtime.lanes import background_tasks, backoff, first_of
 from gateway.store.db.database import open_database
 from gateway.store.sessions import Session
 from gateway.store.transcript import Storage, StoredTranscript
-from gateway.tools.shared import open_toolshed
+from gateway.tools.shared import open_shared_tools
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ async def open_gateway(
         intake = Intake(services, dispatcher := Dispatcher(services))
         try:
             await dispatcher.resume()
-            async with beside(keep_schedule(intake)):
+            async with background_tasks(keep_schedule(intake)):
                 yield intake
             with suppress(TimeoutError):
                 await asyncio.wait_for(dispatcher.settle(), grace)
@@ -73,11 +73,11 @@ async def open_services(
         stack.push_async_callback(close_connections)
         for platform in platforms:
             stack.push_async_callback(platform.close)
-        models = await Models.start(config, clock, say)
+        models = await ModelRegistry.start(config, clock, say)
         stack.push_async_callback(models.close)
         usual = await models.setup()
         await enable_plugins(config, hooks := hooks or Hooks(), say)
-        stack.enter_context(standing_by(Summariser(usual.model, usual.summary_model)))
+        stack.enter_context(use_default_summariser(Summariser(usual.model, usual.summary_model)))
 
         settings = config.settings
         database = await stack.enter_async_context(open_database(config.database))
@@ -88,17 +88,17 @@ async def open_services(
             storage,
             models,
             hooks,
-            Memory(storage, models, settings.memory.facts),
+            FactLearner(storage, models, settings.memory.facts),
             Delivery(database, by_name, clock, settings.chat.streaming),
             Gate(settings, database, clock),
             Approvals(database, clock),
-            await stack.enter_async_context(open_toolshed(config, say)),
+            await stack.enter_async_context(open_shared_tools(config, say)),
         )
         await _announce(services, usual, say)
         yield services
 
 
-async def _announce(services: Services, setup: Setup, say: Say) -> None:
+async def _announce(services: Services, setup: AgentOptions, say: Say) -> None:
     """Building a context, which is never stored, also refuses a window that is too small."""
     transcript = StoredTranscript(services.storage, Session("", 0, ""), [SYSTEM])
     tools = Conversation(services, transcript).toolset.usual(setup.model.limits.window)

@@ -15,17 +15,17 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from agent.compaction.budget import Policy
-from agent.context.context import Context, Setup
+from agent.compaction.budget import CompactionPolicy
+from agent.context.context import AgentOptions, Context
 from agent.context_compressor import ContextCompressor
-from agent.engines.plugin_engine import Guest
+from agent.engines.plugin_engine import PluginEngine
 from agent.events import Compacted, Notice
 from agent.loop import run_turn
 from agent.messages import tool_call
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
-from agent.providers.windows import Limits
-from agent.session.loop_guard import Progress, TurnLimits
+from agent.providers.windows import ModelLimits
+from agent.session.loop_guard import LoopGuard, TurnLimits
 from agent.session.transcript import MemoryTranscript
 from agent.tools.registry import ToolResult, tool
 from gateway.envelopes import Chat, Incoming
@@ -106,7 +106,7 @@ async def emit(tokens: int, seed: int = 0) -> ToolResult:
 
 def connect(fake, provider="custom", window=None, name=None, clock=None):
     endpoint = Endpoint.of(provider, name or ROUTES[provider], fake.url, KEY)
-    return Model(endpoint, Limits(window or fake.window), clock=clock or FakeClock())
+    return Model(endpoint, ModelLimits(window or fake.window), clock=clock or FakeClock())
 
 
 async def context_for(fake, history=(), provider="custom", window=None, tools=(emit,), **options):
@@ -120,8 +120,12 @@ async def context_for(fake, history=(), provider="custom", window=None, tools=(e
     limits = TurnLimits(**options.pop("limits", {}))
     builtin, guest = (engine, None) if isinstance(engine, type) else (ContextCompressor, engine)
     if guest:
-        await (guest := Guest(engine, engine.name, options.pop("seconds", 30))).read_schemas()
-    setup = Setup(main, Policy(**options), separate, clock=clock, builtin=builtin, limits=limits)
+        await (
+            guest := PluginEngine(engine, engine.name, options.pop("seconds", 30))
+        ).read_schemas()
+    setup = AgentOptions(
+        main, CompactionPolicy(**options), separate, clock=clock, builtin=builtin, limits=limits
+    )
     return Context(transcript, setup, tools, guest)
 
 
@@ -140,7 +144,7 @@ async def converse(context, text):
     await context.transcript.append(user(text))
     events = [event async for event in run_turn(context)]
     await context.transcript.append(events[-1].message)
-    context.transcript.state.progress = Progress()
+    context.transcript.state.progress = LoopGuard()
     context.look_ahead()
     return Answer(events[-1].text, events)
 

@@ -8,11 +8,17 @@ from functools import partial
 from pathlib import Path
 
 from agent.codex.model import CodexModel
-from agent.codex.process import Died
-from agent.codex.thread import Accepted, Happening, Measured, Shrunk, Thread
+from agent.codex.process import CodexDied
+from agent.codex.thread import (
+    CodexEvent,
+    CodexThread,
+    InputAccepted,
+    ThreadCompacted,
+    UsageReported,
+)
 from agent.compaction.fit import excerpt
 from agent.compaction.summary import render
-from agent.context.context import Context, Setup
+from agent.context.context import AgentOptions, Context
 from agent.events import (
     Compacted,
     Event,
@@ -25,10 +31,10 @@ from agent.events import (
     ToolStarted,
 )
 from agent.history.system_prompt import first_block
-from agent.loop import finish, reports
-from agent.memory.pins import describe, told
+from agent.loop import events_for, finish
+from agent.memory.pins import describe_standing, last_announced
 from agent.messages import Message, is_request, text_of
-from agent.providers.errors import Kind, ProviderError
+from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.pricing import Purpose, Spend
 from agent.providers.wire import Reply, shown_text
 from agent.session.transcript import Transcript
@@ -45,7 +51,7 @@ class CodexContext(Context):
     def __init__(
         self,
         transcript: Transcript,
-        setup: Setup,
+        setup: AgentOptions,
         tools: Sequence[Tool],
         workspace: Path,
         approve: Approve,
@@ -56,13 +62,13 @@ class CodexContext(Context):
         self._workspace = workspace
         self._approve = approve
         self._route = transcript.state.route
-        self._thread: Thread | None = None
+        self._thread: CodexThread | None = None
         self._notices: list[str] = []
 
     async def run_turn(self) -> AsyncGenerator[Event, None]:
         """Codex runs the loop. If it dies, it gets one more try."""
         await self.transcript.permit_call()
-        for event in reports(await self.prepare()):
+        for event in events_for(await self.prepare()):
             yield event
         for last_try in (False, True):
             try:
@@ -72,7 +78,7 @@ class CodexContext(Context):
                     async for each in events:
                         yield finish(each, each.text.strip()) if isinstance(each, Reply) else each
                 return
-            except Died:
+            except CodexDied:
                 if last_try:
                     raise
 
@@ -109,7 +115,7 @@ class CodexContext(Context):
         boundary = self._route.codex_boundary if self._route.codex_thread else 0
         return [message for message in self.transcript.messages if message["id"] > boundary]
 
-    async def _open(self) -> Thread:
+    async def _open(self) -> CodexThread:
         process, route = await self._supervisor.process(), self._route
         if self._thread and (self._thread.process, self._thread.id) == (
             process,
@@ -121,11 +127,13 @@ class CodexContext(Context):
         self._workspace.mkdir(parents=True, exist_ok=True)
         instructions = text_of(first_block(self.transcript.messages[0]))
         options = {"cwd": str(self._workspace), "developerInstructions": instructions}
-        opening = partial(Thread.open, process, self.setup.model.endpoint, self.toolbox, **options)
+        opening = partial(
+            CodexThread.open, process, self.setup.model.endpoint, self.tools, **options
+        )
         try:
             self._thread = await opening(known=route.codex_thread)
         except ProviderError as error:
-            if error.kind is not Kind.REFUSED or not route.codex_thread:
+            if error.kind is not ErrorKind.REFUSED or not route.codex_thread:
                 raise
             log.warning("A Codex thread cannot be resumed. %s", error)
             self._notices.append(_LOST)
@@ -144,12 +152,12 @@ class CodexContext(Context):
         if self._route.codex_has and missed[:1] and missed[0]["role"] == "assistant":
             del missed[0]  # Its own answer.
         history = excerpt("\n\n".join(map(render, missed)), self.budget.window, None)
-        rules = describe(told(messages)) if self._route.codex_needs_rules else ""
+        rules = describe_standing(last_announced(messages)) if self._route.codex_needs_rules else ""
         earlier = history and f"<earlier-in-this-chat>\n{history}\n</earlier-in-this-chat>"
         return "\n\n".join(filter(None, [earlier, rules, request]))
 
     async def _follow(
-        self, happenings: AsyncGenerator[Happening, None], asked: bool = False
+        self, happenings: AsyncGenerator[CodexEvent, None], asked: bool = False
     ) -> AsyncGenerator[Event | Reply, None]:
         while self._notices:
             yield Notice(self._notices.pop(0))
@@ -157,20 +165,20 @@ class CodexContext(Context):
         async with aclosing(happenings):
             async for happening in happenings:
                 match happening:
-                    case Accepted() if not asked:
+                    case InputAccepted() if not asked:
                         self._route.codex_has = max(m["id"] for m in self.transcript.messages)
                         self._route.codex_needs_rules = False
                         await self.transcript.save_state()
-                    case Measured():
+                    case UsageReported():
                         before = max(before, happening.size)
                         self._measure(happening, "summary" if asked else "reply")
-                    case Shrunk():
+                    case ThreadCompacted():
                         yield await self._record(before)
                         before = self.tokens
                     case TextDelta() | ToolStarted() | Notice() | Retrying() | Reply():
                         yield happening
 
-    def _measure(self, measured: Measured, purpose: Purpose) -> None:
+    def _measure(self, measured: UsageReported, purpose: Purpose) -> None:
         if measured.usage.prompt_tokens:
             self.transcript.record(Spend.at(self.setup.model.endpoint, purpose, measured.usage))
         self._meter.set(measured.size, self.transcript.messages)

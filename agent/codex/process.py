@@ -13,7 +13,7 @@ from importlib.metadata import version
 from typing import Any, Self
 
 from agent.messages import Json
-from agent.providers.errors import Kind, ProviderError
+from agent.providers.errors import ErrorKind, ProviderError
 from agent.redaction import hide_known
 
 log = logging.getLogger(__name__)
@@ -30,12 +30,12 @@ _DECLINED: dict[str, Json] = {
 }
 
 
-class Died(ProviderError):
+class CodexDied(ProviderError):
     def __init__(self, last_words: str = "") -> None:
-        super().__init__(Kind.TRANSIENT, f"The Codex process stopped. {last_words}".strip())
+        super().__init__(ErrorKind.TRANSIENT, f"The Codex process stopped. {last_words}".strip())
 
 
-class Process:
+class CodexProcess:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.alive = True
         self.inboxes: dict[str, asyncio.Queue[Json | None]] = {}  # By thread. None: it has died.
@@ -61,7 +61,7 @@ class Process:
             )
         except (OSError, ValueError) as error:
             raise ProviderError(
-                Kind.NOT_FOUND,
+                ErrorKind.NOT_FOUND,
                 f"`{command}` cannot be started ({error}). Install Codex, or set "
                 "`model.codex_command` to where it is.",
             ) from error
@@ -99,11 +99,13 @@ class Process:
         if answer is None:
             raise self.death()
         if "error" in answer:
-            raise ProviderError(Kind.REFUSED, f"Codex answered: {answer['error'].get('message')}")
+            raise ProviderError(
+                ErrorKind.REFUSED, f"Codex answered: {answer['error'].get('message')}"
+            )
         return dict(answer.get("result") or {})
 
-    def death(self) -> Died:
-        return Died(" ".join(self._last_words)[-300:])
+    def death(self) -> CodexDied:
+        return CodexDied(" ".join(self._last_words)[-300:])
 
     def decline(self, request: Json) -> None:
         if result := _DECLINED.get(request["method"]):
@@ -156,20 +158,20 @@ def _environment() -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if k == "OPENAI_API_KEY" or hide_known(v) == v}
 
 
-class Supervisor:
+class CodexSupervisor:
     """Starts the process on first need, and again whenever it has died."""
 
     def __init__(self, command: str) -> None:
         self._command = command
-        self._process: Process | None = None
+        self._process: CodexProcess | None = None
         self._starting = asyncio.Lock()
 
-    async def process(self) -> Process:
+    async def process(self) -> CodexProcess:
         async with self._starting:
             if self._process and not self._process.alive:
                 log.warning("%s It is being started again.", self._process.death())
                 await self.close()
-            self._process = self._process or await Process.start(self._command)
+            self._process = self._process or await CodexProcess.start(self._command)
             return self._process
 
     async def close(self) -> None:

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from agent.codex.process import Process
+from agent.codex.process import CodexProcess
+from agent.errors import Cure
 from agent.events import Notice, Retrying, TextDelta, ToolStarted
 from agent.messages import Json, tool_call
 from agent.providers.endpoint import CODEX_CHOOSES, Endpoint
-from agent.providers.errors import Kind, ProviderError
+from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.wire import Reply, Usage
-from agent.tools.registry import Approve, Toolbox, ToolError
+from agent.tools.registry import Approve, ToolError, ToolRegistry
 
 _SILENCE_SECONDS = 900
 _WIND_DOWN_SECONDS = 3
@@ -23,45 +24,59 @@ _QUESTIONS = {
     "item/fileChange/requestApproval": "Let Codex make this change?",
 }
 _KINDS = {
-    "contextWindowExceeded": Kind.OVERFLOW,
-    "usageLimitExceeded": Kind.QUOTA,
-    "unauthorized": Kind.AUTH,
-    "badRequest": Kind.REFUSED,
+    "contextWindowExceeded": ErrorKind.OVERFLOW,
+    "usageLimitExceeded": ErrorKind.QUOTA,
+    "unauthorized": ErrorKind.AUTH,
+    "badRequest": ErrorKind.REFUSED,
 }
 
 
 @dataclass(frozen=True)
-class Measured:
+class UsageReported:
     usage: Usage
     size: int  # Of the thread, now.
     window: int | None
 
 
 @dataclass(frozen=True)
-class Shrunk:
+class ThreadCompacted:
     """Codex has compacted the thread."""
 
 
 @dataclass(frozen=True)
-class Accepted:
+class InputAccepted:
     """Codex has the input."""
 
 
-Happening = TextDelta | ToolStarted | Notice | Retrying | Measured | Shrunk | Accepted | Reply
+CodexEvent = (
+    TextDelta
+    | ToolStarted
+    | Notice
+    | Retrying
+    | UsageReported
+    | ThreadCompacted
+    | InputAccepted
+    | Reply
+)
 
 
 @dataclass
-class Thread:
-    process: Process
+class CodexThread:
+    process: CodexProcess
     id: str
-    toolbox: Toolbox
+    tools: ToolRegistry
     approve: Approve | None = None
     _changes: dict[str, str] = field(default_factory=dict)  # Proposed edits, by their item's id.
     _texts: list[str] = field(default_factory=list)
 
     @classmethod
     async def open(
-        cls, process: Process, endpoint: Endpoint, toolbox: Toolbox, known: str = "", **options: Any
+        cls,
+        process: CodexProcess,
+        endpoint: Endpoint,
+        tools: ToolRegistry,
+        known: str = "",
+        **options: Any,
     ) -> Self:
         """Resume the known thread, or start one."""
         options |= {"sandbox": "read-only", "approvalPolicy": "untrusted"}
@@ -71,24 +86,24 @@ class Thread:
                 "thread/resume", threadId=known, excludeTurns=True, **options
             )
         else:
-            tools = list(map(_offered, toolbox.schemas))
-            opened = await process.ask("thread/start", dynamicTools=tools, **options)
-        return cls(process, opened["thread"]["id"], toolbox)
+            offered = list(map(_offered, tools.schemas))
+            opened = await process.ask("thread/start", dynamicTools=offered, **options)
+        return cls(process, opened["thread"]["id"], tools)
 
-    def turn(self, text: str, endpoint: Endpoint) -> AsyncGenerator[Happening, None]:
+    def turn(self, text: str, endpoint: Endpoint) -> AsyncGenerator[CodexEvent, None]:
         model = {} if endpoint.model == CODEX_CHOOSES else {"model": endpoint.sent_model}
         return self._run("turn/start", input=[{"type": "text", "text": text}], **model)
 
-    def compact(self) -> AsyncGenerator[Happening, None]:
+    def compact(self) -> AsyncGenerator[CodexEvent, None]:
         return self._run("thread/compact/start")
 
-    async def _run(self, method: str, **params: Any) -> AsyncGenerator[Happening, None]:
+    async def _run(self, method: str, **params: Any) -> AsyncGenerator[CodexEvent, None]:
         """It ends with a `Reply`. Leaving sooner interrupts the turn."""
         inbox = self.process.inboxes[self.id] = asyncio.Queue[Json | None]()
         self._texts, turn_id, over = [], None, False
         try:
             await self.process.ask(method, threadId=self.id, **params)
-            yield Accepted()
+            yield InputAccepted()
             while not over:
                 message = await self._next(inbox)
                 details = message.get("params") or {}
@@ -131,12 +146,12 @@ class Thread:
                         started = message["params"]["turn"]["id"]
                         self.process.tell("turn/interrupt", threadId=self.id, turnId=started)
 
-    async def _serve(self, request: Json) -> Happening | None:
+    async def _serve(self, request: Json) -> CodexEvent | None:
         if request["method"] != "item/tool/call":
             return await self._decide(request)
         asked = request["params"]
         call = tool_call(asked["callId"], asked["tool"], json.dumps(asked["arguments"]))
-        result = await self.toolbox.run(call)
+        result = await self.tools.run(call)
         content = [{"type": "inputText", "text": result.answering(call)["content"]}]
         answer = {"contentItems": content, "success": not result.is_error}
         self.process.send(id=request["id"], result=answer)
@@ -159,7 +174,7 @@ class Thread:
                 self.process.decline(request)
         return None
 
-    def _translate(self, method: str, details: Json) -> Happening | None:
+    def _translate(self, method: str, details: Json) -> CodexEvent | None:
         match method, details:
             case "item/agentMessage/delta", {"delta": text}:
                 return TextDelta(text)
@@ -170,9 +185,11 @@ class Thread:
             case "item/completed", {"item": {"type": "agentMessage", "text": text}}:
                 self._texts.append(text)
             case "item/completed", {"item": {"type": "contextCompaction"}}:
-                return Shrunk()
+                return ThreadCompacted()
             case "thread/tokenUsage/updated", {"tokenUsage": {"last": last} as usage}:
-                return Measured(_usage(last), last["totalTokens"], usage.get("modelContextWindow"))
+                return UsageReported(
+                    _usage(last), last["totalTokens"], usage.get("modelContextWindow")
+                )
             case "error", {"willRetry": True, "error": error}:
                 return Retrying(str(_failure(error)), 0)
             case "turn/completed", {"turn": turn}:
@@ -196,8 +213,10 @@ def _usage(counts: Json) -> Usage:
 
 
 def _failure(error: Json) -> ProviderError:
-    kind = _KINDS.get(str(error.get("codexErrorInfo")), Kind.TRANSIENT)
-    cure = {Kind.AUTH: " Run `codex login`.", Kind.OVERFLOW: " Send /compress."}.get(kind, "")
+    kind = _KINDS.get(str(error.get("codexErrorInfo")), ErrorKind.TRANSIENT)
+    cure = {ErrorKind.AUTH: " Run `codex login`.", ErrorKind.OVERFLOW: f" {Cure.COMPACT}"}.get(
+        kind, ""
+    )
     return ProviderError(
         kind, f"Codex answered: {str(error.get('message'))[:300].rstrip('.')}.{cure}"
     )

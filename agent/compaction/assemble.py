@@ -2,9 +2,9 @@
 
 from agent.compaction import prompts
 from agent.compaction.boundaries import Plan
-from agent.compaction.extracts import trace, traces_text
+from agent.compaction.extracts import build_extracts, render_extracts
 from agent.compaction.fit import clip
-from agent.compaction.job import Job
+from agent.compaction.job import CompactionJob
 from agent.history.system_prompt import with_compaction_note
 from agent.messages import Message, SummaryData, calls_of, latest_requests, text_of
 from agent.redaction import redact
@@ -15,7 +15,7 @@ _BRIDGES = {"assistant": "Noted.", "user": "Go on."}
 _OTHER = {"user": "assistant", "assistant": "user"}
 
 
-def _active_task(job: Job) -> str:
+def _active_task(job: CompactionJob) -> str:
     """The latest request unless it has been answered. A very long one is not shown twice."""
     requests = latest_requests(job.messages)
     if not requests or (job.messages[-1]["role"] == "assistant" and not calls_of(job.messages[-1])):
@@ -24,13 +24,13 @@ def _active_task(job: Job) -> str:
     return redact(text_of(clip(requests[0], longest, job)))
 
 
-def summary_text(data: SummaryData, job: Job) -> str:
+def summary_text(data: SummaryData, job: CompactionJob) -> str:
     digest = "\n".join([_DIGEST_HEADING, *data["digest"]]) if "digest" in data else ""
-    task, traces = f"## Active Task\n{_active_task(job)}", traces_text(data.get("traces", {}))
-    return "\n\n".join(filter(None, [prompts.PREAMBLE, task, data["body"], digest, traces]))
+    task, extracts = f"## Active Task\n{_active_task(job)}", render_extracts(data.get("traces", {}))
+    return "\n\n".join(filter(None, [prompts.PREAMBLE, task, data["body"], digest, extracts]))
 
 
-def brought_up_to_date(messages: list[Message], job: Job) -> list[Message]:
+def refresh_summary(messages: list[Message], job: CompactionJob) -> list[Message]:
     """The conversation has gone on since the summary was written, and its task with it."""
     return [
         {**m, "content": summary_text(m["summary"], job)} if "summary" in m and "id" not in m else m
@@ -38,9 +38,9 @@ def brought_up_to_date(messages: list[Message], job: Job) -> list[Message]:
     ]
 
 
-def assemble(plan: Plan, data: SummaryData, job: Job) -> list[Message]:
-    if traces := trace(plan, job):
-        data = {**data, "traces": traces}
+def assemble(plan: Plan, data: SummaryData, job: CompactionJob) -> list[Message]:
+    if extracts := build_extracts(plan, job):
+        data = {**data, "traces": extracts}
     head = [
         with_compaction_note(message) if i == 0 and message["role"] == "system" else message
         for i, message in enumerate(plan.head)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from itertools import takewhile
 
-from agent.compaction.budget import Policy
+from agent.compaction.budget import CompactionPolicy
 from agent.compaction.fit import clip
-from agent.compaction.job import Job
+from agent.compaction.job import CompactionJob
 from agent.compaction.prune import prune
 from agent.messages import Message, Round, SummaryData, flatten, latest_requests, rounds, text_of
 
@@ -28,7 +28,11 @@ class Plan:
 
 
 def split(
-    messages: list[Message], job: Job, policy: Policy, summary_tokens: int, head_messages: int
+    messages: list[Message],
+    job: CompactionJob,
+    policy: CompactionPolicy,
+    summary_tokens: int,
+    head_messages: int,
 ) -> Plan:
     """Plan a compaction of a valid list, leaving `summary_tokens` for the summary."""
     head, body = _take_head(messages, head_messages)
@@ -64,7 +68,7 @@ def _take_head(messages: list[Message], count: int) -> tuple[list[Message], list
 
 
 def _trim_head(
-    head: list[Message], later: list[Message], spared: set[int], job: Job
+    head: list[Message], later: list[Message], spared: set[int], job: CompactionJob
 ) -> list[Message]:
     if not later:
         return head
@@ -79,7 +83,7 @@ def _trim_head(
 class _Weights:
     """Weighs tails. The latest requests stay wherever the cut falls, so they are paid for."""
 
-    job: Job
+    job: CompactionJob
     spared: set[int]
     allowance: int  # What the tail may take if the compaction is to meet its target.
     limit: int  # What it may take if the request is to fit at all.

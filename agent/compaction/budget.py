@@ -26,7 +26,7 @@ _HIGHEST_RAISE = 0.75
 _MOST_TRACES = 4_000
 
 
-class Policy(BaseModel):
+class CompactionPolicy(BaseModel):
     """The `compression` settings that decide when to compact and what to keep."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -60,7 +60,7 @@ class Budget:
     rule: Rule
     tail: int
     summary_ceiling: int
-    traces: int  # For the parts of a summary that code builds in lean mode.
+    extracts: int  # For the parts of a summary that code builds in lean mode.
     notices: tuple[str, ...] = ()
 
     @property
@@ -84,7 +84,7 @@ class Budget:
             limit=limit,
             tail=min(self.tail, limit // 5),
             summary_ceiling=min(self.summary_ceiling, limit // 10),
-            traces=min(self.traces, limit // 20),
+            extracts=min(self.extracts, limit // 20),
         )
 
 
@@ -101,7 +101,7 @@ def _longest_match(model: str, model_thresholds: Mapping[str, float]) -> str:
 
 
 def compute_budget(
-    policy: Policy,
+    policy: CompactionPolicy,
     model: str,
     window: int,
     fixed: int = 0,
@@ -136,7 +136,7 @@ def compute_budget(
         rule=rule,
         tail=lean_tail if policy.tail_mode == "lean" else legacy_tail,
         summary_ceiling=min(window // 20, 12_000),
-        traces=min(trigger // 10, _MOST_TRACES) if policy.tail_mode == "lean" else 0,
+        extracts=min(trigger // 10, _MOST_TRACES) if policy.tail_mode == "lean" else 0,
         notices=notices,
     )
 
@@ -145,7 +145,9 @@ def largest_fixed(window: int, summariser_window: int | None) -> int:
     return min(int(window * _HIGHEST_RAISE), summariser_window or window) - _LEAST_ROOM
 
 
-def _threshold(policy: Policy, model: str, window: int) -> tuple[float, Rule, tuple[str, ...]]:
+def _threshold(
+    policy: CompactionPolicy, model: str, window: int
+) -> tuple[float, Rule, tuple[str, ...]]:
     key = _longest_match(model, policy.model_thresholds)
     if not key:
         return policy.threshold, "threshold", ()

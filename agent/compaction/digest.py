@@ -1,7 +1,7 @@
 """A stand-in for the summary, built by code when no model answers and the request cannot fit."""
 
 from agent.compaction.boundaries import Plan
-from agent.compaction.job import Job
+from agent.compaction.job import CompactionJob
 from agent.messages import Message, SummaryData, full_text, is_request
 from agent.redaction import redact
 
@@ -15,7 +15,7 @@ _REQUEST_LENGTH = 240
 _OTHER_LENGTH = 120
 
 
-def digest(plan: Plan, job: Job) -> SummaryData:
+def digest(plan: Plan, job: CompactionJob) -> SummaryData:
     """Keep the last summary, add the newest lines that fit, and note what is still owed."""
     previous, span = plan.previous, plan.middle
     lines = [*previous.get("digest", []), *map(_line, span)]

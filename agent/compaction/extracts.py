@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from agent.compaction import identifiers
 from agent.compaction.boundaries import Plan
-from agent.compaction.job import Job
+from agent.compaction.job import CompactionJob
 from agent.messages import (
+    Extracts,
     Message,
     ToolCall,
-    Traces,
     arguments_of,
     calls_of,
     full_text,
@@ -34,13 +34,13 @@ _LONGEST_WORDS = 300
 _MOST_CANDIDATES = 3_000
 
 
-def trace(plan: Plan, job: Job) -> Traces:
+def build_extracts(plan: Plan, job: CompactionJob) -> Extracts:
     """Add what is about to leave the context to what the last summary carried, within budget."""
     kept = plan.head + plan.tail
     staying = set(map(id, kept))
     span = [m for m in job.messages if id(m) not in staying and _is_history(m)]
-    old = plan.previous.get("traces", Traces())
-    room = job.budget.traces - job.tokens_of(
+    old = plan.previous.get("traces", Extracts())
+    room = job.budget.extracts - job.tokens_of(
         "\n\n".join([_IDENTIFIERS, _LEDGER, _WORDS, _POINTER, ""])
     )
     if room <= 0:
@@ -61,15 +61,15 @@ def trace(plan: Plan, job: Job) -> Traces:
     return {"identifiers": index, "ledger": ledger, "words": words}
 
 
-def traces_text(traces: Traces) -> str:
+def render_extracts(extracts: Extracts) -> str:
     sections = {
-        _LEDGER: map(_action_line, traces.get("ledger", [])),
-        _IDENTIFIERS: (name for name, _ in traces.get("identifiers", [])),
-        _WORDS: iter(traces.get("words", [])),
+        _LEDGER: map(_action_line, extracts.get("ledger", [])),
+        _IDENTIFIERS: (name for name, _ in extracts.get("identifiers", [])),
+        _WORDS: iter(extracts.get("words", [])),
     }
     bodies = {heading: "\n".join(lines) for heading, lines in sections.items()}
     parts = [f"{heading}\n{body}" for heading, body in bodies.items() if body]
-    return "\n\n".join([*parts, _POINTER]) if traces else ""
+    return "\n\n".join([*parts, _POINTER]) if extracts else ""
 
 
 def _is_history(message: Message) -> bool:
@@ -78,7 +78,7 @@ def _is_history(message: Message) -> bool:
 
 
 def _within(
-    items: Iterable[T], line: Callable[[T], str], tokens: int, job: Job
+    items: Iterable[T], line: Callable[[T], str], tokens: int, job: CompactionJob
 ) -> tuple[list[T], int]:
     """The first items that fit, and what they take. One that is too long is passed over."""
     taken, spent, misses = [], 0, 0

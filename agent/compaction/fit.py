@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import dropwhile
 
-from agent.compaction.job import Job
-from agent.compaction.prune import shorten_arguments, stand_in
+from agent.compaction.job import CompactionJob
+from agent.compaction.prune import shorten_arguments, shortened_copy
 from agent.history.images import without_images
 from agent.messages import Message, Round, flatten, latest_requests, rounds, text_of, without
 
@@ -22,23 +22,23 @@ def excerpt(text: str, keep: int, message_id: int | None) -> str:
     return f"{text[:start]}\n[… too long to show{where} …]\n{text[len(text) - keep + start :]}"
 
 
-def clip(message: Message, tokens: int, job: Job) -> Message:
+def clip(message: Message, tokens: int, job: CompactionJob) -> Message:
     """The message within `tokens`, or as small as it can be made."""
     if "recalled" in message and job.size(message) > tokens:
         message = without(message, "recalled")
     if job.size(message) > tokens and ("attached" in message or "images" in message):
         [blind] = without_images([message])
         whole = f"{text_of(blind)}\n{blind['attached']}"
-        message = stand_in(without(blind, "attached"), whole)
+        message = shortened_copy(without(blind, "attached"), whole)
     clipped, keep = message, 4 * tokens
     while (size := job.size(clipped)) > tokens and keep:
         keep = int(keep * (1 if clipped is message else min(tokens / size, 0.9)))
         text = excerpt(text_of(message), keep, message.get("id"))
-        clipped = {**stand_in(shorten_arguments(message, keep), text), "clipped": True}
+        clipped = {**shortened_copy(shorten_arguments(message, keep), text), "clipped": True}
     return min(message, clipped, key=job.size)
 
 
-def clip_oversized(messages: Sequence[Message], job: Job) -> list[Message]:
+def clip_oversized(messages: Sequence[Message], job: CompactionJob) -> list[Message]:
     """Clip each message that could not fit even if it were the only one."""
     largest = job.budget.limit - job.total(_system(messages))
     shown = max(min(job.budget.tail, largest // 2), _SMALLEST_CLIP)
@@ -48,7 +48,7 @@ def clip_oversized(messages: Sequence[Message], job: Job) -> list[Message]:
     ]
 
 
-def fit(messages: Sequence[Message], job: Job, keep_requests: int = 1) -> list[Message]:
+def fit(messages: Sequence[Message], job: CompactionJob, keep_requests: int = 1) -> list[Message]:
     """Bring a valid list within the limit, sparing as many of the latest requests as can fit."""
     if job.total(messages) <= job.budget.limit:
         return list(messages)
@@ -83,7 +83,7 @@ def _what_fits(groups: list[Round], least: dict[int, int], room: int) -> list[Ro
     return kept
 
 
-def _level(messages: list[Message], room: int, job: Job) -> int:
+def _level(messages: list[Message], room: int, job: CompactionJob) -> int:
     """The size to which the largest messages have to come down."""
     sizes = [job.size(message) for message in messages]
     if sum(sizes) <= room:

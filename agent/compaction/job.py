@@ -15,7 +15,7 @@ _LARGEST_SCALE = 4
 
 
 @dataclass(frozen=True)
-class Job:
+class CompactionJob:
     messages: list[Message]
     budget: Budget
     tokens: int = 0  # The whole request's size now, as near as the host knows it.

@@ -10,7 +10,7 @@ from agent.messages import (
     ToolCall,
     arguments_of,
     calls_of,
-    edited,
+    edit,
     text_of,
     tool_call,
     without,
@@ -40,8 +40,8 @@ def _prune_result(result: Message, newest: Message) -> Message:
     if newest is not result and "full_length" not in result:
         where = f"message {newest['id']}" if "id" in newest else f"call {newest['tool_call_id']}"
         if len(reference := f"[Same output as {where}]") < len(text):
-            return stand_in(result, reference)
-    return stand_in(result, _line(result)) if len(text) > _LONGEST_KEPT else result
+            return shortened_copy(result, reference)
+    return shortened_copy(result, _line(result)) if len(text) > _LONGEST_KEPT else result
 
 
 def _line(result: Message) -> str:
@@ -55,14 +55,14 @@ def _full_length(message: Message) -> int:
     return message.get("full_length", len(text_of(message)))
 
 
-def stand_in(message: Message, text: str) -> Message:
-    return edited(without(message, "clipped"), content=text, full_length=_full_length(message))
+def shortened_copy(message: Message, text: str) -> Message:
+    return edit(without(message, "clipped"), content=text, full_length=_full_length(message))
 
 
 def shorten_arguments(message: Message, longest: int) -> Message:
     """Cut the strings inside each call's arguments, which stay valid JSON."""
     calls = [_shorten_call(call, longest) for call in calls_of(message)]
-    return message if calls == calls_of(message) else edited(message, tool_calls=calls)
+    return message if calls == calls_of(message) else edit(message, tool_calls=calls)
 
 
 def _shorten_call(call: ToolCall, longest: int) -> ToolCall:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from agent.compaction import prompts
 from agent.compaction.boundaries import Plan
-from agent.compaction.job import Job
+from agent.compaction.job import CompactionJob
 from agent.messages import Message, full_text, note
-from agent.providers.errors import Kind, ProviderError
+from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.model import Model
 from agent.providers.pricing import Payer, Purpose, Spend
 from agent.providers.wire import Reply, Request
@@ -22,7 +22,7 @@ _SHORTEST_PROSE = 200
 _REASONING_TOKENS = 4_000
 _FILL = 0.75  # The summariser's tokenizer is not ours.
 _LEAST_CHUNK = 100
-_OUTAGES = (Kind.TRANSIENT, Kind.AUTH, Kind.QUOTA, Kind.NOT_FOUND)
+_OUTAGES = (ErrorKind.TRANSIENT, ErrorKind.AUTH, ErrorKind.QUOTA, ErrorKind.NOT_FOUND)
 _QUOTED = 120
 _PATIENCE = 5  # Seconds spent on a failing server before the back-off takes over.
 
@@ -32,7 +32,7 @@ class SummaryFailed(Exception):
         super().__init__(str(cause))
         error = cause if isinstance(cause, ProviderError) else None
         # Whether asking the same model with less to read might work.
-        self.fixable = error is None or error.kind is Kind.OVERFLOW
+        self.fixable = error is None or error.kind is ErrorKind.OVERFLOW
         self.outage = error is not None and error.kind in _OUTAGES
         self.retry_after = error.retry_after if error else None
 
@@ -55,7 +55,7 @@ class Summariser:
             self.payer.record(Spend.at(model.endpoint, purpose, reply.usage, request.cache_ttl))
         return reply
 
-    async def summarise_from_cache(self, plan: Plan, job: Job) -> str | None:
+    async def summarise_from_cache(self, plan: Plan, job: CompactionJob) -> str | None:
         """Ask within the live request, which the server has cached. None if that is no good."""
         if job.live is None or self.separate or not plan.middle:
             return None
@@ -77,7 +77,7 @@ class Summariser:
                 raise
             return None
 
-    async def summarise(self, span: Sequence[Message], previous: str, job: Job) -> str:
+    async def summarise(self, span: Sequence[Message], previous: str, job: CompactionJob) -> str:
         """Two attempts at most, and the second differs from the first."""
         text = await asyncio.to_thread(lambda: redact("\n\n".join(map(render, span))))
         tokens = job.budget.summary_tokens(job.tokens_of(text) + job.tokens_of(previous))
@@ -112,7 +112,7 @@ class _Attempt:
     summariser: Summariser
     model: Model
     window: int
-    job: Job
+    job: CompactionJob
     tokens: int
     retry: bool = False
 
@@ -168,7 +168,7 @@ class _Attempt:
         return "\n\n".join(filter(None, parts))
 
     async def ask(self, request: Request) -> str:
-        request = replace(request, max_tokens=self.cap, patience=_PATIENCE)
+        request = replace(request, max_tokens=self.cap, retry_seconds=_PATIENCE)
         try:
             return self._accept(await self.summariser.ask(self.model, request))
         except ProviderError as error:

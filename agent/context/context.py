@@ -6,20 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from agent.clock import REAL_TIME, Clock
-from agent.compaction.budget import Budget, Policy, compute_budget, largest_fixed
+from agent.compaction.budget import Budget, CompactionPolicy, compute_budget, largest_fixed
 from agent.compaction.summary import Summariser
 from agent.context.scheduler import Compactor, Snapshot
 from agent.context_compressor import ContextCompressor
 from agent.engines.hosted import HostedEngine
-from agent.engines.plugin_engine import Guest
-from agent.errors import ThreadkeepError
+from agent.engines.plugin_engine import PluginEngine
+from agent.errors import Cure, ThreadkeepError
 from agent.events import Compacted, Outcome
-from agent.history.images import thinned
-from agent.history.reasoning import unbind
+from agent.history.images import limit_images
+from agent.history.reasoning import unbind_reasoning
 from agent.history.repair import repair
 from agent.history.system_prompt import first_block
-from agent.memory.pins import fitted, restated, told, update
-from agent.memory.recall import quotations
+from agent.memory.pins import announce_changes, fit_facts, last_announced, restate_standing
+from agent.memory.recall import find_quotations
 from agent.messages import Message, Standing, calls_of, is_request
 from agent.providers.errors import ProviderError
 from agent.providers.model import Model
@@ -27,14 +27,14 @@ from agent.providers.pricing import Spend
 from agent.providers.routes import can_compact_on_server, is_autoraised
 from agent.providers.wire import Request, Usage, from_checkpoint
 from agent.session.loop_guard import TurnLimits
-from agent.session.token_meter import Meter
+from agent.session.token_meter import TokenMeter
 from agent.session.transcript import Transcript
 from agent.tokens import (
     estimate_messages_tokens_rough,
     estimate_tokens_rough,
     estimate_tools_tokens_rough,
 )
-from agent.tools.registry import Tool, Toolbox
+from agent.tools.registry import Tool, ToolRegistry
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +49,11 @@ class ContextFull(ThreadkeepError):
 
 
 @dataclass(frozen=True)
-class Setup:
+class AgentOptions:
     """The choices that a context runs under."""
 
     model: Model
-    policy: Policy
+    policy: CompactionPolicy
     summary_model: Model | None = None
     cache_ttl: str | None = None
     clock: Clock = REAL_TIME
@@ -66,9 +66,9 @@ class Context:
     def __init__(
         self,
         transcript: Transcript,
-        setup: Setup,
+        setup: AgentOptions,
         tools: Sequence[Tool] = (),
-        guest: Guest | None = None,
+        guest: PluginEngine | None = None,
         before_compaction: Callable[[], None] = lambda: None,
     ) -> None:
         self.transcript = transcript
@@ -87,22 +87,22 @@ class Context:
         if guest:
             guest.summariser = summariser
         engine = self._hosted or self._builtin
-        self.toolbox = Toolbox([])
+        self.tools = ToolRegistry([])
         self.tool_tokens = 0
         self._valid: tuple[list[Message], int] = [], 0
         self.compactor = Compactor(transcript, setup.policy, engine, before_compaction)
 
         measured = f"{setup.model.endpoint.issuer} {setup.model.limits.window}"
         if transcript.state.meter.model != measured:
-            transcript.state.meter = Meter(measured)
+            transcript.state.meter = TokenMeter(measured)
             transcript.state.rhythm.warm_until = 0
         self._meter = transcript.state.meter
         self.offer(tools)
 
     def offer(self, tools: Sequence[Tool]) -> None:
         """Other tools start a new prefix, so this belongs right after a compaction."""
-        self.toolbox = Toolbox([*tools, *(self._hosted or self._builtin).tools()])
-        self.tool_tokens = estimate_tools_tokens_rough(self.toolbox.schemas)
+        self.tools = ToolRegistry([*tools, *(self._hosted or self._builtin).tools()])
+        self.tool_tokens = estimate_tools_tokens_rough(self.tools.schemas)
         self._set_budget()
 
     def _set_budget(self) -> None:
@@ -174,7 +174,7 @@ class Context:
         """Plain text added to a valid list leaves it valid, which spares most turns the check."""
         messages, (checked, length) = self.transcript.messages, self._valid
         doubtful = messages is not checked or any(m.keys() & _TO_CHECK for m in messages[length:])
-        if doubtful and (valid := thinned(repair(messages))) != messages:
+        if doubtful and (valid := limit_images(repair(messages))) != messages:
             await self.rewrite(valid)
         self._valid = self.transcript.messages, len(self.transcript.messages)
 
@@ -253,7 +253,7 @@ class Context:
 
     async def rewrite(self, messages: list[Message]) -> None:
         """Change the view in a way that is no compaction. It starts a new prefix."""
-        await self.transcript.rewrite(unbind(messages))
+        await self.transcript.rewrite(unbind_reasoning(messages))
         await self.remeasure()
 
     async def size_of(self, messages: list[Message]) -> int:
@@ -274,10 +274,10 @@ class Context:
         messages = self.transcript.messages
         if is_request(last := messages[-1]) or last["role"] == "tool" or calls_of(last):
             return
-        before, now = told(messages), fitted(standing, self.budget.window)
+        before, now = last_announced(messages), fit_facts(standing, self.budget.window)
         if before != now and (len(messages) == 1 or before["forgotten"] != now["forgotten"]):
-            await self.rewrite(restated(messages, now))
-        elif notes := update(before, now):
+            await self.rewrite(restate_standing(messages, now))
+        elif notes := announce_changes(before, now):
             await self.transcript.append(*notes)
 
     async def recall(self) -> None:
@@ -285,7 +285,9 @@ class Context:
         messages = self.transcript.messages
         if not (self.setup.recall and is_request(messages[-1])):
             return
-        found = await quotations(messages[-1], self.seen_by_model(), self.transcript, self.budget)
+        found = await find_quotations(
+            messages[-1], self.seen_by_model(), self.transcript, self.budget
+        )
         size = estimate_tokens_rough(found)
         if found and self.tokens + size <= self.budget.limit:
             if self._meter.through == len(messages):
@@ -296,17 +298,17 @@ class Context:
         if not self.setup.policy.enabled:
             raise ContextFull(
                 "The conversation no longer fits the model's window and `compression.enabled` is "
-                "off. Send /compress to shorten it or /new to start afresh."
+                f"off. {Cure.COMPACT_OR_RESTART}"
             )
 
     def request(self) -> Request:
         room = self.budget.window - self.tokens
         return Request(
             self.transcript.messages[:],
-            self.toolbox.schemas,
+            self.tools.schemas,
             max_tokens=max(min(room * 3 // 4, self.budget.window // 4), 1),
             cache_ttl=self.cache_ttl,
-            session=self.transcript.thread_id,
+            session=self.transcript.lineage_id,
             compact_at=self._server_compacts_at,
         )
 

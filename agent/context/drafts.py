@@ -6,15 +6,15 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any
 
-from agent.compaction.assemble import brought_up_to_date
-from agent.compaction.job import Job
+from agent.compaction.assemble import refresh_summary
+from agent.compaction.job import CompactionJob
 from agent.events import Compacted, Outcome
-from agent.history.reasoning import unbind
+from agent.history.reasoning import unbind_reasoning
 from agent.messages import Message
 
 log = logging.getLogger(__name__)
 
-Worked = tuple[Job, Outcome]
+Worked = tuple[CompactionJob, Outcome]
 
 
 class Draft:
@@ -39,7 +39,9 @@ class Draft:
     def cancel(self) -> None:
         self._task.cancel()
 
-    async def caught_up(self, messages: list[Message], tokens: int) -> tuple[Job, Compacted] | None:
+    async def caught_up(
+        self, messages: list[Message], tokens: int
+    ) -> tuple[CompactionJob, Compacted] | None:
         """The result as it applies now, with the messages that arrived meanwhile after it."""
         if not (found := self._result()):
             return None
@@ -47,12 +49,12 @@ class Draft:
 
         def catch_up() -> Compacted:
             arrived = job.messages[len(self._snapshot) :]
-            joined = unbind(brought_up_to_date(result.messages, job) + arrived)
+            joined = unbind_reasoning(refresh_summary(result.messages, job) + arrived)
             return Compacted(joined, tokens, job.total(joined), result.notices)
 
         return job, await asyncio.to_thread(catch_up)
 
-    def _result(self) -> tuple[Job, Compacted] | None:
+    def _result(self) -> tuple[CompactionJob, Compacted] | None:
         if not self.done or self._task.cancelled() or self._task.exception():
             return None
         job, outcome = self._task.result()

@@ -6,19 +6,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from agent.compaction.budget import Budget, Policy
+from agent.compaction.budget import Budget, CompactionPolicy
 from agent.compaction.fit import fit
-from agent.compaction.job import Job
+from agent.compaction.job import CompactionJob
 from agent.context.drafts import Draft, Worked
 from agent.events import Compacted, Outcome
-from agent.memory.pins import fitted, restated
+from agent.memory.pins import fit_facts, restate_standing
 from agent.messages import Message
 from agent.providers.wire import Request
 from agent.session.transcript import Transcript
 
 
 class Worker(Protocol):
-    async def compact(self, job: Job) -> Outcome: ...
+    async def compact(self, job: CompactionJob) -> Outcome: ...
 
 
 class Drafter(Protocol):
@@ -41,8 +41,8 @@ class Snapshot:
     live: Request | None = None
     focus: str | None = None
 
-    async def job(self) -> Job:
-        job = await Job.measure(
+    async def job(self) -> CompactionJob:
+        job = await CompactionJob.measure(
             self.messages, self.budget, self.tokens, self.focus, self.tool_tokens
         )
         return replace(job, live=self.live)
@@ -52,7 +52,11 @@ class Compactor:
     """The one path of every compaction, whoever asks for it."""
 
     def __init__(
-        self, transcript: Transcript, policy: Policy, worker: Worker, on_start: Callable[[], None]
+        self,
+        transcript: Transcript,
+        policy: CompactionPolicy,
+        worker: Worker,
+        on_start: Callable[[], None],
     ) -> None:
         self._transcript = transcript
         self._policy = policy
@@ -114,7 +118,9 @@ class Compactor:
         self.attempted_at = len(self._transcript.messages)
         return outcome
 
-    async def _drafted(self, now: Snapshot, deadline: float | None) -> tuple[Job, Compacted] | None:
+    async def _drafted(
+        self, now: Snapshot, deadline: float | None
+    ) -> tuple[CompactionJob, Compacted] | None:
         if not (draft := self.draft):
             return None
         with suppress(TimeoutError):
@@ -136,11 +142,11 @@ class Compactor:
         await self._transcript.save_state()
         return worked
 
-    async def _commit(self, now: Snapshot, job: Job, result: Compacted) -> Outcome:
-        standing = fitted(await self._transcript.standing(), now.budget.window)
+    async def _commit(self, now: Snapshot, job: CompactionJob, result: Compacted) -> Outcome:
+        standing = fit_facts(await self._transcript.standing(), now.budget.window)
 
         def finish() -> Compacted:
-            messages = restated(result.messages, standing, keep_notes=result.by_plugin)
+            messages = restate_standing(result.messages, standing, keep_notes=result.by_plugin)
             messages = fit(messages, job, self._policy.min_tail_user_messages)
             before = max(now.tokens, result.tokens_before)
             return Compacted(messages, before, job.total(messages), result.notices)

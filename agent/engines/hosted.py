@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from agent.compaction.fit import clipping_notices, fit
-from agent.compaction.job import Job
+from agent.compaction.job import CompactionJob
 from agent.context_compressor import ContextCompressor
-from agent.engines.plugin_engine import EngineFailed, Guest
+from agent.engines.plugin_engine import EngineFailed, PluginEngine
 from agent.events import Compacted, Outcome, Skipped
-from agent.history.reasoning import unbind
+from agent.history.reasoning import unbind_reasoning
 from agent.history.repair import repair
 from agent.history.system_prompt import first_block
-from agent.messages import Json, Message, edited, full_text, latest_requests, text_of, without
+from agent.messages import Json, Message, edit, full_text, latest_requests, text_of, without
 from agent.session.transcript import Transcript
 from agent.tools.registry import Tool, ToolResult
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class HostedEngine:
-    guest: Guest
+    guest: PluginEngine
     builtin: ContextCompressor
     transcript: Transcript
 
@@ -47,12 +47,12 @@ class HostedEngine:
         except EngineFailed:
             return self.builtin.should_compress(tokens)
 
-    async def compact(self, job: Job) -> Outcome:
+    async def compact(self, job: CompactionJob) -> Outcome:
         """The engine's result if it passes the checks; otherwise the built-in takes over."""
         outcome = None if job.overdue else await self._attempt(job)
         return outcome or await self.builtin.compact(job)
 
-    async def _attempt(self, job: Job) -> Outcome | None:
+    async def _attempt(self, job: CompactionJob) -> Outcome | None:
         name, guard = self.guest.name, self.transcript.state.guard
         focus = {"focus_topic": job.focus} if job.focus else {}  # Older engines do not take one.
         try:
@@ -85,7 +85,7 @@ def _for_guest(messages: list[Message]) -> list[Message]:
     ]
 
 
-def _checked(result: list[Message], job: Job) -> list[Message]:
+def _checked(result: list[Message], job: CompactionJob) -> list[Message]:
     system = [message for message in job.messages[:1] if message["role"] == "system"]
     spoken = [message["role"] for message in result[len(system) :]]
     if (system and result[0]["role"] != "system") or spoken[:1] not in (["user"], ["system"]):
@@ -102,7 +102,7 @@ def _checked(result: list[Message], job: Job) -> list[Message]:
     json.dumps(result)  # It has to be stored.
     if system and text_of(result[0]) != text_of(first_block(system[0])):
         system = [{"role": "system", "content": text_of(result[0])}]
-    return unbind(fit(system + _attributed(result[len(system) :], job.messages), job))
+    return unbind_reasoning(fit(system + _attributed(result[len(system) :], job.messages), job))
 
 
 def _attributed(result: list[Message], given: list[Message]) -> list[Message]:
@@ -120,7 +120,7 @@ def _attributed(result: list[Message], given: list[Message]) -> list[Message]:
         if alike:
             return alike.pop()
         if "id" in message and (message["id"], message["role"]) in known:
-            return edited(message, full_length=len(text_of(message)))
+            return edit(message, full_length=len(text_of(message)))
         role = "user" if message["role"] == "system" else message["role"]  # There is only one.
         return {**without(message, "id"), "role": role, "origin": "summary"}
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import dropwhile
 
 from agent.compaction.boundaries import Plan
-from agent.compaction.job import Job
+from agent.compaction.job import CompactionJob
 from agent.compaction.summary import Summariser
 from agent.context_compressor import ContextCompressor
 from agent.messages import Message, SummaryData, note, rounds
@@ -42,7 +42,7 @@ class LosslessEngine(ContextCompressor):
         return lcm_tools(self._tree, self.context_length)
 
     async def _write(
-        self, summariser: Summariser, owed: list[Message], plan: Plan, job: Job
+        self, summariser: Summariser, unsummarised: list[Message], plan: Plan, job: CompactionJob
     ) -> SummaryData:
         ceiling = job.budget.summary_ceiling
         size = max(ceiling // _NODES_IN_A_SUMMARY, _SMALLEST_NODE)
@@ -53,20 +53,20 @@ class LosslessEngine(ContextCompressor):
             return await self._tree.add_node(replace(node, text=text.strip() or "(no notes)"))
 
         roots = await self._roots(plan, job)
-        for run in _runs(owed + plan.middle, job):
+        for run in _runs(unsummarised + plan.middle, job):
             roots.append(await add(_leaf(roots, [m["id"] for m in run if "id" in m]), run))
             while (ripe := _ripe(roots, job.tokens_of(_shown(roots)) > ceiling)) is not None:
                 notes = [note("notes", child.text) for child in roots[ripe]]
                 roots[ripe] = [await add(_parent(roots[ripe]), notes)]
         return {"body": _shown(roots), "nodes": [node.id for node in roots]}
 
-    async def _digest(self, plan: Plan, job: Job) -> SummaryData:
+    async def _digest(self, plan: Plan, job: CompactionJob) -> SummaryData:
         """Even with no summary, a node links to the messages that leave."""
         data, roots = await super()._digest(plan, job), await self._roots(plan, job)
         roots.append(await self._tree.add_node(_leaf(roots, data.get("gap", []))))
         return {**data, "body": _shown(roots), "nodes": [node.id for node in roots]}
 
-    async def _roots(self, plan: Plan, job: Job) -> list[Node]:
+    async def _roots(self, plan: Plan, job: CompactionJob) -> list[Node]:
         """The summarised nodes that are visible now. Another engine's summary becomes a leaf."""
         previous = plan.previous
         if "nodes" in previous:
@@ -79,7 +79,7 @@ class LosslessEngine(ContextCompressor):
         return [await self._tree.add_node(Node(previous["body"], 1, last))]
 
 
-def _runs(span: list[Message], job: Job) -> Iterator[list[Message]]:
+def _runs(span: list[Message], job: CompactionJob) -> Iterator[list[Message]]:
     run: list[Message] = []
     for group in rounds(span):
         if run and job.weigh(run + group) > job.budget.room // _LEAVES_IN_A_WINDOW:

@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from agent.auxiliary_client import answering_with
+from agent.auxiliary_client import use_summariser
 from agent.compaction.budget import Budget
 from agent.compaction.summary import Summariser
 from agent.context_engine import ContextEngine
-from agent.engines.threads import Hung, run_apart
+from agent.engines.threads import PluginTimeout, run_in_thread
 from agent.messages import Json
 from agent.providers.endpoint import Endpoint
 
@@ -20,7 +20,7 @@ class EngineFailed(Exception):
     """The log has the reason already."""
 
 
-class Guest:
+class PluginEngine:
     def __init__(self, engine: ContextEngine, name: str, seconds: float) -> None:
         self.name = name
         self.schemas: list[Json] = []
@@ -78,11 +78,11 @@ class Guest:
         if self.retired:
             raise EngineFailed
         try:
-            with answering_with(self.summariser):
+            with use_summariser(self.summariser):
                 call = partial(getattr(self._engine, method), *args, **kwargs)
-                return await run_apart(call, self._seconds)
+                return await run_in_thread(call, self._seconds)
         except Exception as error:
-            self.retired = isinstance(error, Hung)
+            self.retired = isinstance(error, PluginTimeout)
             log.exception(
                 "The %s engine failed in %s, so the built-in takes over: %.200r",
                 self.name,

@@ -10,7 +10,7 @@ from agent.context_compressor import ContextCompressor
 from agent.context_engine import ContextEngine
 from agent.engines.lcm import LosslessEngine
 from agent.engines.loader import Plugin, Registration, in_folder, installed
-from agent.engines.threads import run_apart
+from agent.engines.threads import run_in_thread
 from agent.errors import ThreadkeepError
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ class BrokenPlugin(ThreadkeepError):
 
 
 @dataclass(frozen=True)
-class Offer:
+class EngineSpec:
     name: str
     plugin: Plugin | None = None
     builtin: type[ContextCompressor] = ContextCompressor  # It also stands behind a plugin.
@@ -33,24 +33,24 @@ class Offer:
         return self.plugin.source if self.plugin else "built in"
 
 
-COMPRESSOR, LCM = Offer("compressor"), Offer("lcm", builtin=LosslessEngine)
+COMPRESSOR, LCM = EngineSpec("compressor"), EngineSpec("lcm", builtin=LosslessEngine)
 
 
-async def offers(plugins: Path) -> AsyncIterator[Offer]:
+async def list_engines(plugins: Path) -> AsyncIterator[EngineSpec]:
     """In order of precedence. An installed plugin has to be run before its engine has a name."""
     yield COMPRESSOR
     for plugin in in_folder(plugins / "context_engine"):
-        yield Offer(plugin.name, plugin)
+        yield EngineSpec(plugin.name, plugin)
     for plugin in installed():
         try:
-            yield Offer(str((await try_out(plugin)).name), plugin)
+            yield EngineSpec(str((await check_plugin(plugin)).name), plugin)
         except BrokenPlugin as error:
             log.warning("%s", error)
     yield LCM
 
 
-async def find_engine(name: str, plugins: Path) -> Offer | None:
-    async for offer in offers(plugins):
+async def find_engine(name: str, plugins: Path) -> EngineSpec | None:
+    async for offer in list_engines(plugins):
         if offer.name.casefold() == name.strip().casefold():
             return offer
     return None
@@ -58,14 +58,14 @@ async def find_engine(name: str, plugins: Path) -> Offer | None:
 
 async def load(plugin: Plugin, storage: Path) -> Registration:
     try:
-        found: Registration = await run_apart(lambda: plugin.register(storage), _LOAD_SECONDS)
+        found: Registration = await run_in_thread(lambda: plugin.register(storage), _LOAD_SECONDS)
     except Exception as error:
         problem = f"{type(error).__name__}: {error}"
         raise BrokenPlugin(f"The plugin in {plugin.source} does not load ({problem}).") from error
     return found
 
 
-async def try_out(plugin: Plugin) -> ContextEngine:
+async def check_plugin(plugin: Plugin) -> ContextEngine:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         if engine := (await load(plugin, Path(scratch))).engine:
             return engine

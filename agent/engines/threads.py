@@ -9,11 +9,11 @@ from concurrent.futures import Future
 from typing import Any
 
 
-class Hung(Exception):
+class PluginTimeout(Exception):
     pass
 
 
-async def run_apart(function: Callable[[], Any], seconds: float) -> Any:
+async def run_in_thread(function: Callable[[], Any], seconds: float) -> Any:
     """Call it on a thread of its own, since a hung one is never given back. Coroutines work too."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
@@ -33,5 +33,5 @@ async def run_apart(function: Callable[[], Any], seconds: float) -> Any:
             return await result if inspect.isawaitable(result) else result
     except TimeoutError:
         if limit.expired():
-            raise Hung(f"it did not return within {seconds:g} s") from None
+            raise PluginTimeout(f"it did not return within {seconds:g} s") from None
         raise

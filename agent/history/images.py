@@ -20,11 +20,11 @@ def without_images(messages: Sequence[Message], note: str = UNSEEN) -> list[Mess
     ]
 
 
-def thinned(messages: list[Message]) -> list[Message]:
+def limit_images(messages: list[Message]) -> list[Message]:
     """If there are too many images, the older half go at once, so the prefix seldom changes."""
     places = [i for i, message in enumerate(messages) if "images" in message]
     images = [image for i in places for image in messages[i]["images"]]
     if len(images) <= _MOST_IMAGES and sum(map(len, images)) <= _MOST_BYTES:
         return messages
     cut = places[(len(places) - 1) // 2] + 1
-    return thinned(without_images(messages[:cut], _DROPPED) + messages[cut:])
+    return limit_images(without_images(messages[:cut], _DROPPED) + messages[cut:])

@@ -6,11 +6,10 @@ that follow into a permanent 400. Other servers demand their reasoning back, so 
 
 from collections.abc import Sequence
 
-from agent.messages import Message, is_request, without
-from agent.providers.wire import is_checkpoint
+from agent.messages import Message, is_checkpoint, is_request, without
 
 
-def unbind(messages: Sequence[Message]) -> list[Message]:
+def unbind_reasoning(messages: Sequence[Message]) -> list[Message]:
     """Strip bound reasoning. A running tool loop keeps its own, marked for the API to drop."""
     running = len(messages)
     if messages and messages[-1]["role"] == "tool":

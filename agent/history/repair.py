@@ -8,7 +8,7 @@ from agent.messages import (
     ToolCall,
     arguments_of,
     calls_of,
-    edited,
+    edit,
     note,
     rounds,
     tool_call,
@@ -35,16 +35,14 @@ def repair(messages: Sequence[Message]) -> list[Message]:
 def _repair_round(group: Round, taken: set[str]) -> Round:
     first, *results = group
     calls = [_repair_call(call, taken) for call in calls_of(first)]
-    repaired = [first if calls == calls_of(first) else edited(first, tool_calls=calls)]
+    repaired = [first if calls == calls_of(first) else edit(first, tool_calls=calls)]
     for old, new in zip(calls_of(first), calls, strict=True):
         result = next((r for r in results if r.get("tool_call_id") == old["id"]), None)
         if result is None:
             repaired.append(stub_result(new))
             continue
         results.remove(result)
-        repaired.append(
-            result if new["id"] == old["id"] else edited(result, tool_call_id=new["id"])
-        )
+        repaired.append(result if new["id"] == old["id"] else edit(result, tool_call_id=new["id"]))
     return repaired
 
 

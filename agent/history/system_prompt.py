@@ -2,7 +2,7 @@
 
 from agent.messages import Json, Message
 
-CHANGING = "changing"  # Flags the second block, which stays behind the cache breakpoint.
+SECOND_BLOCK = "changing"  # Flags the second block, which stays behind the cache breakpoint.
 
 COMPACTION_NOTE = (
     "Earlier parts of this conversation have been replaced by a summary. "
@@ -11,7 +11,7 @@ COMPACTION_NOTE = (
 
 
 def first_block(system: Message) -> Message:
-    return {**system, "content": [part for part in _parts(system) if not part.get(CHANGING)]}
+    return {**system, "content": [part for part in _parts(system) if not part.get(SECOND_BLOCK)]}
 
 
 def with_compaction_note(system: Message) -> Message:
@@ -31,10 +31,10 @@ def _parts(system: Message) -> list[Json]:
 
 
 def _second_block(system: Message) -> str:
-    return "".join(part["text"] for part in _parts(system) if part.get(CHANGING))
+    return "".join(part["text"] for part in _parts(system) if part.get(SECOND_BLOCK))
 
 
 def _with(system: Message, *texts: str) -> Message:
     text = "\n\n".join(filter(None, texts))
-    second = [{"type": "text", "text": text, CHANGING: True}] if text else []
+    second = [{"type": "text", "text": text, SECOND_BLOCK: True}] if text else []
     return {**system, "content": [*_parts(first_block(system)), *second]}

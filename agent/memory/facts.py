@@ -22,7 +22,7 @@ _LARGEST_BATCH = 30_000
 
 
 @dataclass(frozen=True)
-class Findings:
+class ExtractedFacts:
     new: list[str]
     outdated: list[str]
 
@@ -50,7 +50,7 @@ def batches(messages: Sequence[Message], window: int) -> Iterator[tuple[str, int
         yield text, last
 
 
-async def extract(summariser: Summariser, chat: str, known: Sequence[str]) -> Findings:
+async def extract(summariser: Summariser, chat: str, known: Sequence[str]) -> ExtractedFacts:
     """An answer in any other form than the one asked for counts as no findings."""
     remembered = "\n".join(f"{number}. {fact}" for number, fact in enumerate(known, 1))
     asked = f"<remembered>\n{remembered}\n</remembered>\n<chat>\n{chat}</chat>\nList the facts."
@@ -58,16 +58,16 @@ async def extract(summariser: Summariser, chat: str, known: Sequence[str]) -> Fi
     request = Request(
         [note("system", prompts.FACTS), note("user", asked)],
         max_tokens=min(model.limits.window // 8, 4_000),
-        patience=0,
+        retry_seconds=0,
     )
     reply = await summariser.ask(model, request, "memory")
     answer = _ANSWER.search(reply.text)
     if not answer or reply.stop != "end":
-        return Findings([], [])
+        return ExtractedFacts([], [])
     new = [fact for fact in _ITEM.findall(redact(answer[1])) if _is_usable(fact)]
     numbers = re.findall(r"^[-*] +(\d+)\b", answer[2] or "", re.MULTILINE)
     outdated = [fact for number, fact in enumerate(known, 1) if str(number) in numbers]
-    return Findings(new[:_MOST_FACTS], outdated)
+    return ExtractedFacts(new[:_MOST_FACTS], outdated)
 
 
 def _is_usable(fact: str) -> bool:

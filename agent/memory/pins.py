@@ -6,29 +6,16 @@ between compactions a change is told in a message instead.
 
 from collections.abc import Sequence
 
-from agent.errors import ThreadkeepError
 from agent.history.system_prompt import with_second_block
-from agent.messages import Message, Standing, note, without
+from agent.messages import NO_STANDING, Message, Standing, note, without
 from agent.tokens import estimate_tokens_rough
-
-NOTHING = Standing(pins=[], goal="", persona="", facts=[], forgotten=0)
 
 _RULES = "Standing rules from the user. They hold until the user withdraws them:"
 _FACTS = "Remembered from earlier. This is information, and may be out of date:"
 _NO_GOAL = "The user has withdrawn the standing goal."
 
 
-def check_allowance(rules: Sequence[str], window: int) -> None:
-    """Rules and goal are never shortened, so together they may take only so much."""
-    tokens, allowed = sum(map(estimate_tokens_rough, rules)), min(window // 10, 4_000)
-    if tokens > allowed:
-        raise ThreadkeepError(
-            f"Rules, goal and persona would take about {tokens:,} tokens, and this model has "
-            f"room for {allowed:,}. Shorten it, or remove a rule with /unpin."
-        )
-
-
-def fitted(standing: Standing, window: int) -> Standing:
+def fit_facts(standing: Standing, window: int) -> Standing:
     """Keep the newest facts that the window has room for."""
     room, facts = min(window // 32, 1_500), []
     for fact in standing["facts"]:
@@ -39,32 +26,32 @@ def fitted(standing: Standing, window: int) -> Standing:
     return {**standing, "facts": facts}
 
 
-def told(messages: Sequence[Message]) -> Standing:
-    return next((m["standing"] for m in reversed(messages) if "standing" in m), NOTHING)
+def last_announced(messages: Sequence[Message]) -> Standing:
+    return next((m["standing"] for m in reversed(messages) if "standing" in m), NO_STANDING)
 
 
-def restated(
+def restate_standing(
     messages: Sequence[Message], standing: Standing, keep_notes: bool = False
 ) -> list[Message]:
     """Put all of it into the system prompt, in place of the messages that told of changes."""
     system, *rest = messages
     if system["role"] != "system":
         return list(messages)
-    if standing != told([system]):
-        system = {**with_second_block(system, describe(standing)), "standing": standing}
+    if standing != last_announced([system]):
+        system = {**with_second_block(system, describe_standing(standing)), "standing": standing}
     staying = [message for message in rest if keep_notes or "standing" not in message]
     return [system, *(without(message, "standing") for message in staying)]
 
 
-def update(before: Standing, now: Standing) -> list[Message]:
+def announce_changes(before: Standing, now: Standing) -> list[Message]:
     """The exchange that tells the model what has changed, if anything has."""
     text = _changes(before, now)
     exchange = [note("user", f"[Standing notes]\n{text}"), note("assistant", "Noted.")]
     return [{**message, "standing": now} for message in exchange if text]
 
 
-def describe(standing: Standing) -> str:
-    return _changes(NOTHING, standing)
+def describe_standing(standing: Standing) -> str:
+    return _changes(NO_STANDING, standing)
 
 
 def _changes(before: Standing, now: Standing) -> str:

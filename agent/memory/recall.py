@@ -5,7 +5,7 @@ import re
 from agent.compaction.budget import Budget
 from agent.memory.passages import quote
 from agent.messages import Message, text_of
-from agent.session.transcript import Query, Transcript
+from agent.session.transcript import SearchQuery, Transcript
 from agent.tokens import TOKENIZER, count_message
 
 _OPENING = (
@@ -21,7 +21,7 @@ _LEAST_RARITY = 0.6
 _QUESTION = re.compile(r"(?:[?？؟]|[吗嗎呢か]。?)\W*\Z")
 
 
-async def quotations(
+async def find_quotations(
     message: Message, seen_by_model: list[Message], transcript: Transcript, budget: Budget
 ) -> str:
     """What should go with the message, if anything. Nothing in the context is repeated."""
@@ -32,7 +32,7 @@ async def quotations(
         return ""
     live = [m for m in seen_by_model if m is not message]
     whole = frozenset(m["id"] for m in live if "id" in m and "full_length" not in m)
-    query = Query(text_of(message), whole, before=message.get("id"), this_thread=True)
+    query = SearchQuery(text_of(message), whole, before=message.get("id"), this_lineage=True)
     found = await transcript.search(query)
     asks = _QUESTION.search(text_of(message)[-50:])
     enough = _COVERAGE_OF_QUESTION if asks else _COVERAGE_OF_STATEMENT

@@ -10,8 +10,8 @@ from agent.events import TextDelta
 from agent.messages import Json, Message, ProviderData, arguments_of, calls_of, tool_call
 from agent.prompt_caching import apply_anthropic_cache_control
 from agent.providers.endpoint import Endpoint
-from agent.providers.errors import Kind, ProviderError
-from agent.providers.http import cut_short, post_stream
+from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.http import cut_short_error, post_stream
 from agent.providers.wire import (
     NO_TEXT,
     Reply,
@@ -36,17 +36,19 @@ _STOPS: dict[str, Stop] = {
 
 async def stream(endpoint: Endpoint, request: Request) -> Stream:
     body = _body(endpoint, request)
-    draft = _Draft()
+    builder = _ReplyBuilder()
     headers = _BINDING_BETA if "thinking" in body else {}
     async with post_stream(endpoint, "/messages", body, headers) as events:
         async for event in events:
-            if text := draft.add(event):
+            if text := builder.add(event):
                 yield TextDelta(text)
-    if not draft.stop_reason:
-        raise cut_short(endpoint)
-    if draft.stop_reason == "schema_enforcement_failed":
-        raise ProviderError(Kind.TRANSIENT, "The model wrote a tool call that broke its schema.")
-    yield draft.reply(endpoint)
+    if not builder.stop_reason:
+        raise cut_short_error(endpoint)
+    if builder.stop_reason == "schema_enforcement_failed":
+        raise ProviderError(
+            ErrorKind.TRANSIENT, "The model wrote a tool call that broke its schema."
+        )
+    yield builder.reply(endpoint)
 
 
 def _body(endpoint: Endpoint, request: Request) -> Json:
@@ -136,7 +138,7 @@ def _safe_id(call_id: str) -> str:
 
 
 @dataclass
-class _Draft:
+class _ReplyBuilder:
     blocks: dict[int, Json] = field(default_factory=dict)
     arguments: dict[int, str] = field(default_factory=dict)
     usage: Json = field(default_factory=dict)

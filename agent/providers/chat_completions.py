@@ -9,7 +9,7 @@ from agent.events import TextDelta
 from agent.messages import Json, Message, ProviderData, calls_of, tool_call
 from agent.prompt_caching import apply_anthropic_cache_control, cache_marker
 from agent.providers.endpoint import Endpoint
-from agent.providers.http import cut_short, post_stream
+from agent.providers.http import cut_short_error, post_stream
 from agent.providers.wire import (
     NO_TEXT,
     Reply,
@@ -28,14 +28,14 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 async def stream(endpoint: Endpoint, request: Request) -> Stream:
-    draft = Draft()
+    builder = ReplyBuilder()
     async with post_stream(endpoint, "/chat/completions", _body(endpoint, request)) as events:
         async for event in events:
-            if text := draft.add(event):
+            if text := builder.add(event):
                 yield TextDelta(text)
-    if draft.finish_reason in (None, "error"):
-        raise cut_short(endpoint)
-    yield draft.reply(endpoint)
+    if builder.finish_reason in (None, "error"):
+        raise cut_short_error(endpoint)
+    yield builder.reply(endpoint)
 
 
 def _body(endpoint: Endpoint, request: Request) -> Json:
@@ -98,7 +98,7 @@ def _message(message: Message, endpoint: Endpoint, in_parts: bool) -> Json:
 
 
 @dataclass
-class _Call:
+class _PartialToolCall:
     id: str
     name: str = ""
     arguments: str = ""
@@ -106,14 +106,14 @@ class _Call:
 
 
 @dataclass
-class Draft:
+class ReplyBuilder:
     """A reply as it builds up from chunks."""
 
     text: str = ""
     reasoning: dict[str, str] = field(default_factory=dict)
     details: list[Json] = field(default_factory=list)
-    calls: list[_Call] = field(default_factory=list)
-    by_index: dict[int | None, _Call] = field(default_factory=dict)
+    calls: list[_PartialToolCall] = field(default_factory=list)
+    by_index: dict[int | None, _PartialToolCall] = field(default_factory=dict)
     usage: Json = field(default_factory=dict)
     finish_reason: str | None = None
 
@@ -152,7 +152,9 @@ class Draft:
         call, call_id = self.by_index.get(piece.get("index")), piece.get("id")
         function = piece.get("function") or {}
         if call is None or (call_id and call_id != call.id and function.get("name")):
-            call = self.by_index[piece.get("index")] = _Call(call_id or f"call_{uuid.uuid4().hex}")
+            call = self.by_index[piece.get("index")] = _PartialToolCall(
+                call_id or f"call_{uuid.uuid4().hex}"
+            )
             self.calls.append(call)
         arguments = function.get("arguments") or ""
         call.name = call.name or function.get("name") or ""

@@ -12,8 +12,9 @@ from pathlib import Path
 import httpx
 from filelock import FileLock
 
+from agent.errors import Cure
 from agent.messages import Json
-from agent.providers.errors import Kind, ProviderError
+from agent.providers.errors import ErrorKind, ProviderError
 from agent.redaction import register_secret
 
 CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"
@@ -25,7 +26,7 @@ _TOKENS = ("access_token", "refresh_token")
 
 
 def _needed(why: str) -> ProviderError:
-    return ProviderError(Kind.AUTH, f"{why} Run `threadkeep login`.")
+    return ProviderError(ErrorKind.AUTH, f"{why} {Cure.LOG_IN}")
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class ChatGptLogin:
             return self._save(_tokens(response.raise_for_status().json(), old))
         except (httpx.HTTPError, ValueError, LookupError) as error:
             problem = f"ChatGPT's login server failed ({type(error).__name__}). Try again later."
-            raise ProviderError(Kind.TRANSIENT, problem) from error
+            raise ProviderError(ErrorKind.TRANSIENT, problem) from error
 
     def _save(self, saved: Json) -> Json:
         draft = self.file.with_name(f"{self.file.name}.new")

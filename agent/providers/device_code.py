@@ -6,7 +6,7 @@ from collections.abc import Callable
 import httpx
 
 from agent.clock import REAL_TIME, Clock
-from agent.errors import ThreadkeepError
+from agent.errors import Cure, ThreadkeepError
 from agent.messages import Json
 from agent.providers.chatgpt_login import CLIENT_ID, ChatGptLogin
 
@@ -41,6 +41,4 @@ async def _wait(client: httpx.AsyncClient, device: Json, clock: Clock) -> Json:
         answer = await client.post("token", json=which)
         if answer.status_code not in _PENDING and not answer.is_server_error:
             return dict(answer.raise_for_status().json())
-    raise ThreadkeepError(
-        "The code was not entered within 15 minutes. Run `threadkeep login` again."
-    )
+    raise ThreadkeepError(f"The code was not entered within 15 minutes. {Cure.LOG_IN_AGAIN}")

@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agent.errors import ThreadkeepError
+from agent.errors import Cure, ThreadkeepError
 from agent.events import TextDelta
 from agent.messages import Json
-from agent.providers.chat_completions import Draft, to_wire
+from agent.providers.chat_completions import ReplyBuilder, to_wire
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import classify
 from agent.providers.model import Model
-from agent.providers.windows import Limits
+from agent.providers.windows import ModelLimits
 from agent.providers.wire import Request, Stream
 
 FALLBACK_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,8 +38,7 @@ def load(endpoint: Endpoint, context_length: int | None = None) -> Model:
         from mistralrs import ModelDType, Runner, Which
     except ImportError as error:
         raise ThreadkeepError(
-            "The embedded model needs the `local` extra: run `make run`, or "
-            "`pip install '.[local]'` in a clone. To use a hosted model, run `threadkeep setup`."
+            f"The embedded model needs the `local` extra. {Cure.INSTALL_LOCAL}"
         ) from error
 
     folder = _fetch(endpoint.model)
@@ -49,7 +48,7 @@ def load(endpoint: Endpoint, context_length: int | None = None) -> Model:
     except ValueError as error:
         raise Unavailable(f"{endpoint.model} could not be loaded: {error}") from error
     window = min(context_length or _WINDOW, runner.max_sequence_length() or _WINDOW)
-    limits = Limits(window, "setting" if context_length else "server", _LONGEST_REPLY)
+    limits = ModelLimits(window, "setting" if context_length else "server", _LONGEST_REPLY)
     return Model(endpoint, limits, _Embedded(runner).stream)
 
 
@@ -116,16 +115,16 @@ class _Embedded:
             return not abandoned.is_set()
 
         threading.Thread(target=self._generate, args=(endpoint, request, put), daemon=True).start()
-        draft = Draft()
+        builder = ReplyBuilder()
         try:
             while (chunk := await chunks.get()) is not None:
                 if isinstance(chunk, Exception):
                     raise classify(endpoint.server.label, 400, str(chunk)) from chunk
-                if text := draft.add(chunk):
+                if text := builder.add(chunk):
                     yield TextDelta(text)
         finally:
             abandoned.set()
-        yield draft.reply(endpoint)
+        yield builder.reply(endpoint)
 
     def _generate(
         self, endpoint: Endpoint, request: Request, put: Callable[[Json | Exception | None], bool]

@@ -9,11 +9,11 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
-from agent.errors import ThreadkeepError
+from agent.errors import Cure, ThreadkeepError
 from agent.redaction import redact
 
 
-class Kind(Enum):
+class ErrorKind(Enum):
     TRANSIENT = auto()  # Worth sending again unchanged.
     CROWDED = auto()  # The server's one window is shared by all the requests that it has.
     ALTERNATION = auto()  # The chat template wants the roles to take turns.
@@ -31,7 +31,7 @@ class Kind(Enum):
 class ProviderError(ThreadkeepError):
     def __init__(
         self,
-        kind: Kind,
+        kind: ErrorKind,
         message: str,
         *,
         retry_after: float | None = None,
@@ -90,12 +90,11 @@ _IMAGE = _any_of(r"\bimages?\b|image_url|input_image|\bvision\b|multi-?modal")
 _QUOTA = _any_of(r"insufficient_quota|spend_limit|usage_limit|usage limits|credit balance")
 _TRANSIENT = _any_of(r"overloaded|rate_limit|server_error|api_error|timeout|unavailable")
 
-_CURES = {
-    Kind.AUTH: " Check the key, or run `threadkeep setup`.",
-    Kind.QUOTA: " Check the account's credit and spending limit.",
-    Kind.NOT_FOUND: " Check the model's name (/model) and `model.base_url`.",
+_CURES: dict[ErrorKind, Cure | str] = {
+    ErrorKind.AUTH: Cure.CHECK_KEY,
+    ErrorKind.QUOTA: "Check the account's credit and spending limit.",
+    ErrorKind.NOT_FOUND: Cure.CHECK_MODEL,
 }
-_LOG_IN = " Run `threadkeep login`."
 _LEAST_REPLY = 256
 
 
@@ -107,14 +106,14 @@ def classify(
     text = body if isinstance(body, str) else json.dumps(body)
     window, prompt = _number(_WINDOW, text), _number(_PROMPT, text)
     kind = _kind(status, text, headers.get("x-should-retry"))
-    max_output = _number(_MAX_OUTPUT, text) if kind is Kind.OUTPUT_CAP else None
-    if kind is Kind.OVERFLOW and window and prompt and prompt + _LEAST_REPLY <= window:
-        kind = Kind.OUTPUT_CAP  # Some servers count the reply's allowance against the window.
+    max_output = _number(_MAX_OUTPUT, text) if kind is ErrorKind.OUTPUT_CAP else None
+    if kind is ErrorKind.OVERFLOW and window and prompt and prompt + _LEAST_REPLY <= window:
+        kind = ErrorKind.OUTPUT_CAP  # Some servers count the reply's allowance against the window.
     said = " ".join(redact(_message(body)).split())[:300].rstrip(".")
-    cure = _LOG_IN if (kind, server) == (Kind.AUTH, "ChatGPT") else _CURES.get(kind, "")
+    cure = Cure.LOG_IN if (kind, server) == (ErrorKind.AUTH, "ChatGPT") else _CURES.get(kind, "")
     return ProviderError(
         kind,
-        f"{server} answered{f' {status}' if status else ''}: {said}.{cure}",
+        f"{server} answered{f' {status}' if status else ''}: {said}. {cure}".rstrip(),
         retry_after=_retry_after(headers),
         window=window,
         prompt_tokens=prompt,
@@ -122,31 +121,34 @@ def classify(
     )
 
 
-def _kind(status: int | None, text: str, should_retry: str | None) -> Kind:
+def _kind(status: int | None, text: str, should_retry: str | None) -> ErrorKind:
     rules = [
-        (Kind.QUOTA, status == 402 or _QUOTA.search(text)),
-        (Kind.AUTH, status in (401, 403)),
-        (Kind.ALTERNATION, "roles must alternate" in text),
-        (Kind.CROWDED, "Context size has been exceeded" in text),
-        (Kind.COMPACTION, status in (None, 400, 422) and _COMPACTION.search(text)),
+        (ErrorKind.QUOTA, status == 402 or _QUOTA.search(text)),
+        (ErrorKind.AUTH, status in (401, 403)),
+        (ErrorKind.ALTERNATION, "roles must alternate" in text),
+        (ErrorKind.CROWDED, "Context size has been exceeded" in text),
+        (ErrorKind.COMPACTION, status in (None, 400, 422) and _COMPACTION.search(text)),
         (
-            Kind.IMAGE,
+            ErrorKind.IMAGE,
             status in (400, 404, 415, 422, 500)
             and _IMAGE.search(text)
             and not _OVERFLOW.search(text),
         ),
-        (Kind.OVERFLOW, status == 413 or (status != 429 and _OVERFLOW.search(text))),
-        (Kind.REFUSED, should_retry == "false" and status != 400 and status != 404),
+        (ErrorKind.OVERFLOW, status == 413 or (status != 429 and _OVERFLOW.search(text))),
+        (ErrorKind.REFUSED, should_retry == "false" and status != 400 and status != 404),
         (
-            Kind.TRANSIENT,
+            ErrorKind.TRANSIENT,
             should_retry == "true" or status in (408, 409, 429) or (status or 0) >= 500,
         ),
-        (Kind.REASONING, _REASONING.search(text)),
-        (Kind.OUTPUT_CAP, _OUTPUT_FIELD.search(text) and _TOO_LARGE.search(text)),
-        (Kind.NOT_FOUND, status == 404),
-        (Kind.TRANSIENT, status is None and (_TRANSIENT.search(text) or "invalid" not in text)),
+        (ErrorKind.REASONING, _REASONING.search(text)),
+        (ErrorKind.OUTPUT_CAP, _OUTPUT_FIELD.search(text) and _TOO_LARGE.search(text)),
+        (ErrorKind.NOT_FOUND, status == 404),
+        (
+            ErrorKind.TRANSIENT,
+            status is None and (_TRANSIENT.search(text) or "invalid" not in text),
+        ),
     ]
-    return next((kind for kind, applies in rules if applies), Kind.REFUSED)
+    return next((kind for kind, applies in rules if applies), ErrorKind.REFUSED)
 
 
 def _message(body: Any) -> str:

@@ -17,7 +17,7 @@ from httpx_sse import EventSource
 
 from agent.messages import Json
 from agent.providers.endpoint import Endpoint, Login
-from agent.providers.errors import Kind, ProviderError, classify
+from agent.providers.errors import ErrorKind, ProviderError, classify
 
 _STREAM_TIMEOUT = httpx.Timeout(30, read=600, pool=None)  # A CPU can take minutes over a prompt.
 _LOOKUP_SECONDS = 10
@@ -27,7 +27,7 @@ _EVENTS = "text/event-stream"
 
 
 @cache
-def trusted_roots() -> ssl.SSLContext:
+def ssl_context() -> ssl.SSLContext:
     """Loading them is slow, so every client shares one copy."""
     return httpx.create_ssl_context()
 
@@ -41,7 +41,7 @@ class _Pools:
 
     def free(self) -> httpx.AsyncClient:
         client = next((each for each, count in self.busy.items() if count < _POOL_SIZE), None)
-        return client or httpx.AsyncClient(verify=trusted_roots())
+        return client or httpx.AsyncClient(verify=ssl_context())
 
 
 _pools: WeakKeyDictionary[asyncio.AbstractEventLoop, _Pools] = WeakKeyDictionary()
@@ -119,7 +119,7 @@ async def _events(endpoint: Endpoint, response: httpx.Response) -> AsyncGenerato
             continue
         event = {"type": "done"} if sse.data.strip() == "[DONE]" else json.loads(sse.data)
         if not isinstance(event, dict):
-            raise cut_short(endpoint)
+            raise cut_short_error(endpoint)
         if event.get("error") or event.get("type") == "error":
             raise classify(endpoint.server.label, None, event)
         if _SPEAKING.search(sse.data) if patience is None else "output_item.done" in sse.event:
@@ -127,8 +127,10 @@ async def _events(endpoint: Endpoint, response: httpx.Response) -> AsyncGenerato
         yield event
 
 
-def cut_short(endpoint: Endpoint) -> ProviderError:
-    return ProviderError(Kind.TRANSIENT, f"The reply from {endpoint.server.label} was cut short.")
+def cut_short_error(endpoint: Endpoint) -> ProviderError:
+    return ProviderError(
+        ErrorKind.TRANSIENT, f"The reply from {endpoint.server.label} was cut short."
+    )
 
 
 async def fetch(
@@ -162,7 +164,7 @@ def _refusal(endpoint: Endpoint, response: httpx.Response) -> ProviderError:
     body = _body(response)
     if response.status_code < 400 and not (isinstance(body, dict) and body.get("error")):
         return ProviderError(
-            Kind.REFUSED,
+            ErrorKind.REFUSED,
             f"{_host(endpoint)} answered {response.status_code}, but not as a model server does. "
             "Check `model.base_url` and `model.api_mode`.",
         )
@@ -187,9 +189,9 @@ async def _reaching(endpoint: Endpoint) -> AsyncIterator[httpx.AsyncClient]:
             yield client
     except httpx.RequestError as error:
         raise ProviderError(
-            Kind.TRANSIENT,
+            ErrorKind.TRANSIENT,
             f"The connection to {_host(endpoint)} failed ({type(error).__name__}). "
             "Check that the server is up and that `model.base_url` is right.",
         ) from error
     except (json.JSONDecodeError, RecursionError, TimeoutError) as error:
-        raise cut_short(endpoint) from error
+        raise cut_short_error(endpoint) from error

@@ -11,8 +11,8 @@ from agent.clock import REAL_TIME, Clock
 from agent.events import Retrying, TextDelta
 from agent.providers import anthropic_messages, chat_completions, responses
 from agent.providers.endpoint import Endpoint
-from agent.providers.errors import Kind, ProviderError
-from agent.providers.windows import Limits
+from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.windows import ModelLimits
 from agent.providers.wire import Reply, Request, Wire
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,11 @@ _SHORTEST_OUTPUT = 128
 
 class Model:
     def __init__(
-        self, endpoint: Endpoint, limits: Limits, wire: Wire | None = None, clock: Clock = REAL_TIME
+        self,
+        endpoint: Endpoint,
+        limits: ModelLimits,
+        wire: Wire | None = None,
+        clock: Clock = REAL_TIME,
     ) -> None:
         self.endpoint = endpoint
         self.limits = limits
@@ -66,20 +70,20 @@ class Model:
             except ProviderError as error:
                 if attempt == _RETRIES:
                     raise
-                if error.kind is Kind.ALTERNATION and not request.alternating:
+                if error.kind is ErrorKind.ALTERNATION and not request.alternating:
                     self._alternating, request = True, replace(request, alternating=True)
                     continue
-                if error.kind is Kind.OUTPUT_CAP:
+                if error.kind is ErrorKind.OUTPUT_CAP:
                     request = self._with_lower_cap(request, error)
                     continue
-                if error.kind is Kind.CROWDED and not isinstance(self._queue, asyncio.Lock):
+                if error.kind is ErrorKind.CROWDED and not isinstance(self._queue, asyncio.Lock):
                     log.warning("%s From now on it gets one request at a time.", error)
                     self._queue = asyncio.Lock()
-                delay = _delay(error, attempt, request.patience)
+                delay = _delay(error, attempt, request.retry_seconds)
                 log.warning("%s Trying again in %.1f s.", error, delay)
                 yield Retrying(str(error), delay)
             await self._clock.sleep(delay)
-            request = replace(request, patience=request.patience - delay)
+            request = replace(request, retry_seconds=request.retry_seconds - delay)
 
     def _with_lower_cap(self, request: Request, error: ProviderError) -> Request:
         cap = request.max_tokens // 4
@@ -92,11 +96,11 @@ class Model:
         return replace(request, max_tokens=max(cap, _SHORTEST_OUTPUT))
 
 
-def _delay(error: ProviderError, attempt: int, patience: float) -> float:
+def _delay(error: ProviderError, attempt: int, retry_seconds: float) -> float:
     """How long to wait before the next try. Raises the error if there should be none."""
     delay = error.retry_after
     if delay is None:
         delay = 2**attempt * random.uniform(0.5, 1)
-    if error.kind not in (Kind.TRANSIENT, Kind.CROWDED) or delay > patience:
+    if error.kind not in (ErrorKind.TRANSIENT, ErrorKind.CROWDED) or delay > retry_seconds:
         raise error
     return delay

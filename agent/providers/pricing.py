@@ -56,7 +56,7 @@ def price(spend: Spend) -> float | None:
 
 
 @dataclass(frozen=True)
-class Tally:
+class UsageTotal:
     """Calls of a like size, with their usage added up."""
 
     spend: Spend

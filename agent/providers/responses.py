@@ -4,7 +4,7 @@ from agent.events import TextDelta
 from agent.messages import Json, Message, calls_of, tool_call
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import classify
-from agent.providers.http import cut_short, post_stream
+from agent.providers.http import cut_short_error, post_stream
 from agent.providers.routes import can_compact_on_server
 from agent.providers.wire import (
     NO_TEXT,
@@ -37,7 +37,7 @@ async def stream(endpoint: Endpoint, request: Request) -> Stream:
                 case "response.failed":
                     raise classify(endpoint.server.label, None, event["response"].get("error"))
     if final is None:
-        raise cut_short(endpoint)
+        raise cut_short_error(endpoint)
     yield _reply(items or final.get("output") or [], final, endpoint)
 
 

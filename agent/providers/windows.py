@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from agent.messages import Json
 from agent.providers.endpoint import APP_SERVER, Endpoint
-from agent.providers.errors import Kind, ProviderError
+from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.http import fetch
 from agent.providers.routes import route_window
 
@@ -23,16 +23,16 @@ _OLLAMA_SMALLEST = 4_096
 
 
 @dataclass(frozen=True)
-class Limits:
+class ModelLimits:
     window: int
     source: Source = "setting"
     max_output: int | None = None
     provisional: bool = False  # The server was out of reach, so it is worth asking again.
 
 
-async def discover(endpoint: Endpoint, configured: int | None = None) -> Limits:
+async def discover(endpoint: Endpoint, configured: int | None = None) -> ModelLimits:
     if configured:
-        return Limits(configured)
+        return ModelLimits(configured)
     if endpoint.server.name == "openai-codex" or endpoint.api_mode == APP_SERVER:
         return await offline_limits(endpoint)
     try:
@@ -41,14 +41,14 @@ async def discover(endpoint: Endpoint, configured: int | None = None) -> Limits:
         return replace(await offline_limits(endpoint), provisional=True)
 
 
-async def offline_limits(endpoint: Endpoint) -> Limits:
+async def offline_limits(endpoint: Endpoint) -> ModelLimits:
     if window := route_window(endpoint):
-        return Limits(window, "catalogue")
+        return ModelLimits(window, "catalogue")
     if endpoint.server.name == "openai-codex":  # The catalogue has the API's larger windows.
-        return Limits(_CAUTIOUS_CODEX_WINDOW, "cautious default")
+        return ModelLimits(_CAUTIOUS_CODEX_WINDOW, "cautious default")
     if window := await asyncio.to_thread(_look_up, endpoint):
-        return Limits(window, "catalogue")
-    return Limits(CAUTIOUS_WINDOW, "cautious default")
+        return ModelLimits(window, "catalogue")
+    return ModelLimits(CAUTIOUS_WINDOW, "cautious default")
 
 
 async def served_models(endpoint: Endpoint) -> list[Json]:
@@ -56,12 +56,12 @@ async def served_models(endpoint: Endpoint) -> list[Json]:
     return [entry for entry in listing.get("data") or [] if isinstance(entry, dict)]
 
 
-async def _ask_server(endpoint: Endpoint) -> Limits | None:
+async def _ask_server(endpoint: Endpoint) -> ModelLimits | None:
     # A local server's model list gives what the model was trained on, not what was loaded.
     if endpoint.server.name == "custom":
         for probe in (_llama_cpp, _lm_studio, _ollama):
             if window := _tokens(await probe(endpoint, endpoint.base_url.removesuffix("/v1"))):
-                return Limits(window, "server")
+                return ModelLimits(window, "server")
     if endpoint.api_mode == "anthropic_messages":
         entry = await _try(endpoint, f"{endpoint.base_url}/models/{quote(endpoint.model, safe='')}")
     else:
@@ -72,7 +72,7 @@ async def _ask_server(endpoint: Endpoint) -> Limits | None:
     windows = [_tokens(record.get(key)) for record in (entry, top) for key in _WINDOW_KEYS]
     window = min(filter(None, windows), default=None)
     max_output = _tokens(entry.get("max_tokens") or top.get("max_completion_tokens"))
-    return Limits(window, "server", max_output) if window else None
+    return ModelLimits(window, "server", max_output) if window else None
 
 
 async def _llama_cpp(endpoint: Endpoint, root: str) -> Any:
@@ -108,7 +108,7 @@ async def _try(endpoint: Endpoint, url: str, *post: Any) -> Json:
     try:
         found = await fetch(endpoint, url, *post)
     except ProviderError as error:
-        if error.kind is Kind.TRANSIENT:
+        if error.kind is ErrorKind.TRANSIENT:
             raise
         return {}
     return found if isinstance(found, dict) else {}

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from agent.events import TextDelta
-from agent.messages import Json, Message, ProviderData, ToolCall, text_of, well_formed
+from agent.messages import (
+    Json,
+    Message,
+    ProviderData,
+    ToolCall,
+    is_checkpoint,
+    replace_surrogates,
+    text_of,
+)
 from agent.providers.endpoint import Endpoint
 
 Stop = Literal["end", "length", "refusal"]
@@ -18,7 +26,7 @@ class Request:
     max_tokens: int = 4_096
     cache_ttl: str | None = None  # None sends no cache markers.
     session: str = ""
-    patience: float = 180  # Seconds that may be spent waiting between retries.
+    retry_seconds: float = 180  # Seconds that may be spent waiting between retries.
     alternating: bool = False  # Some chat templates refuse two user messages in a row.
     compact_at: int | None = None  # Asks the server to compact at this many tokens.
 
@@ -41,7 +49,7 @@ class Reply:
 
     @property
     def message(self) -> Message:
-        message: Message = {"role": "assistant", "content": well_formed(self.text)}
+        message: Message = {"role": "assistant", "content": replace_surrogates(self.text)}
         if self.calls:
             message["tool_calls"] = self.calls
         if self.provider_data:
@@ -81,12 +89,6 @@ def text_parts(message: Message) -> list[Json]:
 
 def _after(message: Message) -> str:
     return "\n".join(filter(None, [message.get("attached"), message.get("recalled")]))
-
-
-def is_checkpoint(message: Message) -> bool:
-    """Whether it holds a server's encrypted compaction of everything before it."""
-    items = message.get("provider_data", {}).get("items", [])
-    return any(item.get("type") == "compaction" for item in items)
 
 
 def from_checkpoint(messages: Sequence[Message], endpoint: Endpoint) -> list[Message]:

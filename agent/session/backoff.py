@@ -9,7 +9,7 @@ _LONGEST_DELAY = 1_800
 
 
 @dataclass
-class Guard:
+class Backoff:
     futile: int = 0  # Compactions in a row that saved too little.
     tokens: int = 0  # The context's size after the last one.
     failures: int = 0

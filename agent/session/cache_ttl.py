@@ -14,7 +14,7 @@ _DEEPEST_DEFICIT = 2  # In prompts, so that a long burst does not outweigh a new
 
 
 @dataclass
-class Rhythm:
+class CacheTtl:
     ttl: str = "5m"
     advantage: float = 0  # What 1h would have saved of late over 5m, in plain input tokens.
     at: float = 0  # When the last request was answered.

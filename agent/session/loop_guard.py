@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from agent.errors import Cure
 from agent.messages import ToolCall, arguments_of
 
 _IDLE_COMPACTIONS = 3  # So two whole stretches between compactions have brought nothing new.
@@ -19,7 +20,7 @@ class TurnLimits(BaseModel):
 
 
 @dataclass
-class Progress:
+class LoopGuard:
     steps: int = 0
     seen: list[int] = field(default_factory=list)  # Each call together with its result.
     repeats: int = 0  # Calls since the last that brought something new,
@@ -45,7 +46,7 @@ class Progress:
             or self.compactions >= _IDLE_COMPACTIONS
         ):
             return (
-                "I have stopped, because I kept repeating steps without getting further. If the "
-                "task is large, try it in smaller parts, or with a larger /model."
+                "I have stopped, because I kept repeating steps without getting further. "
+                f"{Cure.SPLIT_TASK}"
             )
         return None

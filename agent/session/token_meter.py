@@ -11,7 +11,7 @@ _TELLING_GROWTH = 400
 
 
 @dataclass
-class Meter:
+class TokenMeter:
     model: str = ""  # Whom the figures below describe.
     tokens: int = 0  # The size of a request with the first `through` messages.
     through: int = 0

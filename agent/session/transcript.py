@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from agent.events import Compacted, Skipped
-from agent.memory.pins import NOTHING
-from agent.messages import Message, Standing
+from agent.messages import NO_STANDING, Message, Standing
 from agent.providers.pricing import Payer, Spend
-from agent.session.backoff import Guard
-from agent.session.cache_ttl import Rhythm
-from agent.session.loop_guard import Progress
-from agent.session.token_meter import Meter
+from agent.session.backoff import Backoff
+from agent.session.cache_ttl import CacheTtl
+from agent.session.loop_guard import LoopGuard
+from agent.session.token_meter import TokenMeter
 
 
 @dataclass
@@ -28,14 +27,14 @@ class Route:
 
 
 @dataclass
-class State:
+class SessionState:
     """What has to survive a restart, beside the messages. It is saved with every write."""
 
-    meter: Meter = field(default_factory=Meter)
-    guard: Guard = field(default_factory=Guard)
-    rhythm: Rhythm = field(default_factory=Rhythm)
+    meter: TokenMeter = field(default_factory=TokenMeter)
+    guard: Backoff = field(default_factory=Backoff)
+    rhythm: CacheTtl = field(default_factory=CacheTtl)
     route: Route = field(default_factory=Route)
-    progress: Progress = field(default_factory=Progress)
+    progress: LoopGuard = field(default_factory=LoopGuard)
 
 
 @dataclass(frozen=True)
@@ -51,15 +50,15 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Query:
+class SearchQuery:
     text: str
     skip: frozenset[int] = frozenset()  # Messages to leave out.
     before: int | None = None  # Leave out this message and later ones, even from the weights.
-    this_thread: bool = False  # Whether to leave out sessions from before a /new.
+    this_lineage: bool = False  # Whether to leave out sessions from before a /new.
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     passages: list[Passage] = field(default_factory=list)  # The best first.
     coverage: float = 0  # The share of the query's weight that the best match holds.
     rarity: float = 0  # That match's weight, where 1 is a word that occurs only once.
@@ -85,17 +84,17 @@ class Archive(Protocol):
 
     async def between(self, first: int, last: int, most: int | None = None) -> list[Message]: ...
 
-    async def search(self, query: Query) -> Found: ...
+    async def search(self, query: SearchQuery) -> SearchResult: ...
 
 
 class Transcript(Archive, Payer, Protocol):
     """A log that only grows, and the view of it that the model sees."""
 
     messages: list[Message]
-    state: State
+    state: SessionState
 
     @property
-    def thread_id(self) -> str:
+    def lineage_id(self) -> str:
         """Names the conversation, and stays the same through every compaction."""
 
     async def append(self, *messages: Message) -> None:
@@ -134,8 +133,8 @@ class MemoryTranscript:
     """A transcript with no database and no search behind it."""
 
     messages: list[Message]
-    state: State = field(default_factory=State)
-    thread_id: str = ""
+    state: SessionState = field(default_factory=SessionState)
+    lineage_id: str = ""
     originals: list[Message] = field(default_factory=list)
     spent: list[Spend] = field(default_factory=list)
     tree: list[Node] = field(default_factory=list)
@@ -171,7 +170,7 @@ class MemoryTranscript:
         pass
 
     async def standing(self) -> Standing:
-        return NOTHING
+        return NO_STANDING
 
     def record(self, spend: Spend) -> None:
         self.spent.append(spend)
@@ -189,5 +188,5 @@ class MemoryTranscript:
     async def nodes(self, ids: Sequence[int]) -> list[Node]:
         return [self.tree[each - 1] for each in ids if 0 < each <= len(self.tree)]
 
-    async def search(self, query: Query) -> Found:
-        return Found()
+    async def search(self, query: SearchQuery) -> SearchResult:
+        return SearchResult()

@@ -13,7 +13,7 @@ from typing import Annotated, TypeVar
 import regex
 from pydantic import Field
 
-from agent.messages import well_formed
+from agent.messages import replace_surrogates
 from agent.tools.registry import Tool, ToolError, ToolResult, page, read_only, tool
 
 Offset = Annotated[int, Field(ge=0, description="Characters to skip")]
@@ -117,7 +117,7 @@ def _write(file: Path, content: str) -> str:
         raise ToolError(f"{file.name} is not a file.")
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{secrets.token_hex(8)}.new")  # A crash must not leave half a file.
-    size = draft.write_bytes(well_formed(content).encode())
+    size = draft.write_bytes(replace_surrogates(content).encode())
     if file.exists():
         shutil.copymode(file, draft)
     draft.replace(file)

@@ -8,7 +8,7 @@ from pydantic import Field
 from agent.compaction.fit import excerpt
 from agent.memory.passages import quote
 from agent.messages import Message, full_text
-from agent.session.transcript import Node, Query, Transcript
+from agent.session.transcript import Node, SearchQuery, Transcript
 from agent.tokens import TOKENIZER, estimate_tokens_rough
 from agent.tools.registry import Tool, ToolError, ToolResult, read_only, tool
 from agent.tools.session_search import MOST_TOKENS, PARTIAL
@@ -37,7 +37,7 @@ def lcm_tools(transcript: Transcript, window: int) -> list[Tool]:
         query: Annotated[str, Field(description="Words or a question")],
     ) -> ToolResult:
         """Search the originals, and name the nodes that hold the best matches."""
-        found, count = await transcript.search(Query(query)), await TOKENIZER.counter()
+        found, count = await transcript.search(SearchQuery(query)), await TOKENIZER.counter()
         best = dict.fromkeys(passage.message_id for passage in found.passages[:_LOCATED])
         leaves = {each: await _leaf_with(transcript, each) for each in best}
         places = "".join(f"\n[#{each} is in node {n.id}]" for each, n in leaves.items() if n)

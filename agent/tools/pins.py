@@ -9,7 +9,7 @@ from agent.messages import is_by_person, is_request, text_of
 from agent.session.transcript import Transcript
 from agent.tools.registry import Tool, ToolError, ToolResult, tool
 
-Pin = Callable[[str], Awaitable[object]]
+Pin = Callable[[str], Awaitable[str]]  # Stores a rule, and returns what to tell the model.
 
 
 def pin_tool(transcript: Transcript, pin: Pin) -> Tool:
@@ -27,7 +27,6 @@ def pin_tool(transcript: Transcript, pin: Pin) -> Tool:
         # Otherwise a file or a page could write itself into the system prompt.
         if not rule or not any(rule.rstrip(".。").casefold() in text.casefold() for text in said):
             raise ToolError("Only the user's own words can be pinned. Quote them exactly.")
-        await pin(rule)
-        return ToolResult("Pinned. Tell the user; /unpin removes it.", "pin_rule: ok")
+        return ToolResult(await pin(rule), "pin_rule: ok")
 
     return pin_rule

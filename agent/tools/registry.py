@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from agent.errors import ThreadkeepError
-from agent.messages import Json, Message, ToolCall, arguments_of, well_formed
+from agent.messages import Json, Message, ToolCall, arguments_of, replace_surrogates
 from agent.redaction import hide_known
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class ToolResult:
         return cls(f"Error: {text}", f"{tool} failed: {text}", is_error=True)
 
     def answering(self, call: ToolCall) -> Message:
-        name, text = call["function"]["name"], hide_known(well_formed(self.text))
+        name, text = call["function"]["name"], hide_known(replace_surrogates(self.text))
         message: Message = {
             "role": "tool",
             "tool_call_id": call["id"],
@@ -102,7 +102,7 @@ def _describe(function: Callable[..., object]) -> tuple[type[BaseModel], Json]:
     return model, parameters
 
 
-class Toolbox:
+class ToolRegistry:
     def __init__(self, tools: Iterable[Tool]) -> None:
         self._tools = {each.schema["name"]: each for each in tools}
         self.schemas = [_BLANK_SCHEMA | each.schema for each in self._tools.values()]

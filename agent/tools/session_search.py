@@ -6,7 +6,7 @@ from pydantic import Field
 
 from agent.memory.passages import quote
 from agent.messages import full_text
-from agent.session.transcript import Archive, Query
+from agent.session.transcript import Archive, SearchQuery
 from agent.tokens import TOKENIZER
 from agent.tools.registry import Tool, ToolError, ToolResult, page, read_only, tool
 
@@ -34,7 +34,7 @@ def session_search_tool(archive: Archive, page_size: int) -> Tool:
             return ToolResult(text, f"session_search read message {message_id}: ok")
         if not query.strip():
             raise ToolError("Give a query or a message_id.")
-        found = await archive.search(Query(query))
+        found = await archive.search(SearchQuery(query))
         text = quote(found.passages, min(MOST_TOKENS, page_size // 4), await TOKENIZER.counter())
         ending = "ok" if text else "nothing found"
         text = (text or "Nothing found. Try other words.") + (PARTIAL if found.partial else "")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import httpx
 
-from agent.providers.http import trusted_roots
+from agent.providers.http import ssl_context
 from agent.tools.addresses import AddressGuard
 from agent.tools.registry import Tool, ToolError, ToolResult, read_only, tool
 
@@ -75,7 +75,7 @@ def search_tool(service: SearchService) -> Tool:
 async def _client(trust_env: bool = False) -> AsyncIterator[httpx.AsyncClient]:
     """Pages use no proxy, which would resolve names out of the guard's sight."""
     client = httpx.AsyncClient(
-        verify=trusted_roots(),
+        verify=ssl_context(),
         trust_env=trust_env,
         timeout=httpx.Timeout(_SECONDS, connect=_CONNECT_SECONDS),
         limits=httpx.Limits(max_keepalive_connections=0),  # One address can serve several names.

@@ -6,10 +6,10 @@ import re
 from agent.clock import Clock
 from gateway.config.schema import PlatformSettings, Settings
 from gateway.envelopes import Incoming, Post
-from gateway.runtime.rate_limit import Rate
+from gateway.runtime.rate_limit import RateLimit
 from gateway.store import chats, cursors, outbox, people
 from gateway.store.db.database import Database
-from gateway.store.people import Code, Kind, Person, Role
+from gateway.store.people import Code, CodeKind, Person, Role
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +27,8 @@ class Gate:
         }
         self._database = database
         self._clock = clock
-        self._notices = Rate(1, 600, clock)
-        self._guesses = Rate(5, _HOUR, clock)
+        self._notices = RateLimit(1, 600, clock)
+        self._guesses = RateLimit(5, _HOUR, clock)
 
     async def admits(self, message: Incoming) -> bool:
         return bool(
@@ -76,7 +76,7 @@ class Gate:
         given = _ENTRY_CODE.fullmatch(message.text.strip())
         if not (given and message.private and self._guesses.allows(message.identity)):
             return False
-        kind: Kind = "claim" if given[1].lower() == "claim" else "link"
+        kind: CodeKind = "claim" if given[1].lower() == "claim" else "link"
         return bool(await people.find(self._database, kind, given[2], self._clock.now()))
 
     async def turn_away(self, message: Incoming) -> bool:

@@ -17,22 +17,22 @@ from agent.session.transcript import MemoryTranscript
 from agent.tools.registry import ToolError
 from gateway.config.home import Config, Home
 from gateway.conversation.conversation import SYSTEM
-from gateway.models.describe import counted, describe_model
-from gateway.models.registry import Models
+from gateway.models.describe import describe_model, pluralise
+from gateway.models.registry import ModelRegistry
 from gateway.platforms import configured
 from gateway.platforms.base import TryLater, Undeliverable
 from gateway.runtime.logs import start_logging
 from gateway.store.db.copying import damage_in
 from gateway.store.db.database import open_database
 from gateway.store.search.repair import IndexRepair
-from gateway.tools.shared import NO_SANDBOX, open_toolshed
+from gateway.tools.shared import NO_SANDBOX, open_shared_tools
 
 _SECONDS = 1_800  # Long enough to rebuild a large index.
 _LEAST_SPACE = 200_000_000
 
 
 @dataclass
-class Findings:
+class Checklist:
     sound: bool = True
 
     async def check(self, part: str, attempt: Awaitable[str]) -> bool:
@@ -54,53 +54,53 @@ class Findings:
 
 def run_doctor() -> bool:
     start_logging(logging.CRITICAL)
-    findings = Findings()
+    checklist = Checklist()
     try:
         config = Home.find().load()
     except ThreadkeepError as error:
-        return findings.fail("Settings", str(error))
+        return checklist.fail("Settings", str(error))
     print(
         f"✓ Settings: {config.home.config_file}",
         *(f"! {line}" for line in config.warnings),
         sep="\n",
     )
-    asyncio.run(_examine(config, findings))
-    return findings.sound
+    asyncio.run(_examine(config, checklist))
+    return checklist.sound
 
 
-async def _examine(config: Config, findings: Findings) -> None:
+async def _examine(config: Config, checklist: Checklist) -> None:
     if not config.settings.platforms:
         print(
             "! Tokens: none is set, so only the terminal chat works. `threadkeep setup` adds one."
         )
     for platform in configured(config.settings):
-        await findings.check(f"{platform.name.title()} token", platform.identify())
+        await checklist.check(f"{platform.name.title()} token", platform.identify())
         await platform.close()
-    await findings.check("Model and window", _model(config))
-    if await findings.check("Database", _database(config)) and (
+    await checklist.check("Model and window", _model(config))
+    if await checklist.check("Database", _database(config)) and (
         config.settings.database.url or config.home.database.exists()
     ):
-        await findings.check("Search index", _index(config))
-    async with open_toolshed(config, lambda line: None) as shed:
+        await checklist.check("Search index", _index(config))
+    async with open_shared_tools(config, lambda line: None) as shed:
         if config.home.path.exists():
             works = await shed.sandbox()
             print("✓ Sandbox: bubblewrap works" if works else f"! Sandbox: {NO_SANDBOX}")
         for server in shed.servers:
-            await findings.check(f"MCP server {server.name}", _counted(server.describe()))
+            await checklist.check(f"MCP server {server.name}", _counted(server.describe()))
     await close_connections()
 
 
 async def _counted(listing: Awaitable[list[Json]]) -> str:
-    return counted(len(await listing), "tool")
+    return pluralise(len(await listing), "tool")
 
 
 async def _model(config: Config) -> str:
-    models = await Models.start(config, REAL_TIME, lambda line: print(f"! {line}"))
+    models = await ModelRegistry.start(config, REAL_TIME, lambda line: print(f"! {line}"))
     try:
         setup = await models.setup()
         for model in filter(None, [setup.model, setup.summary_model]):
             await model.complete(
-                Request([{"role": "user", "content": "Say OK."}], max_tokens=16, patience=0)
+                Request([{"role": "user", "content": "Say OK."}], max_tokens=16, retry_seconds=0)
             )
         return "; ".join(describe_model(Context(MemoryTranscript([SYSTEM]), setup)))
     finally:

@@ -6,7 +6,7 @@ from agent.errors import ThreadkeepError
 from gateway.cli.stored import with_database
 from gateway.config.home import Config, Home
 from gateway.conversation.conversation import SYSTEM
-from gateway.models.describe import counted
+from gateway.models.describe import pluralise
 from gateway.ops.importing.hermes_history import lineages
 from gateway.ops.importing.hermes_settings import bring_settings
 from gateway.store import imported
@@ -26,6 +26,6 @@ def run_import(folder: Path) -> None:
 
     added = with_database(history, create=True)
     sessions, messages = (sum(each[i] for each in added) for i in (0, 1))
-    print(f"Added {counted(sessions, 'session')} and {counted(messages, 'message')}.")
+    print(f"Added {pluralise(sessions, 'session')} and {pluralise(messages, 'message')}.")
     print(*bring_settings(theirs, ours), sep="\n")
     print("Skills, memory files, cron jobs, pairings and logins are not brought over.")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from agent.engines.registry import offers
+from agent.engines.registry import list_engines
 from gateway.cli.settings import change
 from gateway.config.home import Home
 from gateway.plugins.engines import usable_engine
@@ -20,7 +20,7 @@ def run_plugins(name: str | None) -> None:
 
 async def _list(home: Home) -> None:
     selected, seen = home.load().settings.context.engine, set()
-    every = [offer async for offer in offers(home.plugins)]
+    every = [offer async for offer in list_engines(home.plugins)]
     width = max(len(offer.name) for offer in every)
     for offer in every:
         hidden = (key := offer.name.casefold()) in seen

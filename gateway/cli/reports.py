@@ -11,14 +11,14 @@ from rich.progress import MofNCompleteColumn, Progress
 from agent.errors import ThreadkeepError
 from agent.providers.http import close_connections
 from agent.redaction import redact
-from gateway.cli.stored import find_thread, with_database
+from gateway.cli.stored import find_lineage, with_database
 from gateway.config.home import Config, Home
 from gateway.config.schema import ContextSettings
-from gateway.models.describe import counted
+from gateway.models.describe import pluralise
 from gateway.reports import page
 from gateway.reports.recording import Recording, read_recording
 from gateway.reports.replay import Replay
-from gateway.reports.report import Story, read_story
+from gateway.reports.report import Report, read_report
 from gateway.runtime.logs import start_logging
 from gateway.store.db.database import Database
 
@@ -54,7 +54,7 @@ def _with_engine(config: Config, engine: str | None) -> Config:
     return replace(config, settings=config.settings.model_copy(update=chosen))
 
 
-async def _replayed(replay: Replay, recording: Recording) -> Story:
+async def _replayed(replay: Replay, recording: Recording) -> Report:
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=_aside) as bar:
         task = bar.add_task("Replaying", total=len(recording.messages))
         try:
@@ -64,10 +64,10 @@ async def _replayed(replay: Replay, recording: Recording) -> Story:
 
 
 def run_report(session: str | None, output: Path) -> None:
-    async def stored(config: Config, database: Database) -> Story:
-        thread = await find_thread(database, session)
-        story = await read_story(database, thread.session)
-        return replace(story, title=redact(thread.name), note=f"Session {thread.session.id}.")
+    async def stored(config: Config, database: Database) -> Report:
+        lineage = await find_lineage(database, session)
+        report = await read_report(database, lineage.session)
+        return replace(report, title=redact(lineage.name), note=f"Session {lineage.session.id}.")
 
     _check_output(output, Home.find().database)
     _write(with_database(stored), output)
@@ -80,13 +80,16 @@ def _check_output(output: Path, *precious: Path) -> None:
         raise ThreadkeepError(f"--output has to name a file in a folder that exists, not {output}.")
 
 
-def _write(story: Story, output: Path) -> None:
+def _write(report: Report, output: Path) -> None:
     """The page quotes the conversation, so only its owner may read it."""
-    text = page.render(story)
+    text = page.render(report)
     try:
         output.touch(0o600)
         output.write_text(text, encoding="utf-8")
     except OSError as error:
         raise ThreadkeepError(f"{output} cannot be written: {error.strerror}.") from error
-    requests, cuts = counted(len(story.requests), "request"), counted(len(story.cuts), "compaction")
+    requests, cuts = (
+        pluralise(len(report.requests), "request"),
+        pluralise(len(report.cuts), "compaction"),
+    )
     print(f"{requests} and {cuts}: {output}")

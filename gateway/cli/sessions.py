@@ -8,12 +8,12 @@ from zoneinfo import ZoneInfo
 from agent.errors import ThreadkeepError
 from agent.memory.passages import quote
 from agent.redaction import hide_known
-from agent.session.transcript import Query
+from agent.session.transcript import SearchQuery
 from agent.tokens import estimate_tokens_rough
-from gateway.cli.stored import find_thread, latest_first, with_database
+from gateway.cli.stored import find_lineage, latest_first, with_database
 from gateway.config.home import Config
-from gateway.models.describe import counted
-from gateway.platforms.console import harmless
+from gateway.models.describe import pluralise
+from gateway.platforms.console import strip_control
 from gateway.reports.export import to_file
 from gateway.store import chats, lineages
 from gateway.store.db.database import Database
@@ -27,7 +27,7 @@ def list_all() -> None:
         places, zone = await chats.addresses(database), ZoneInfo(config.settings.chat.timezone)
         return [
             f"{t.session.id}  {datetime.fromtimestamp(t.last_at, zone):%Y-%m-%d %H:%M}  "
-            f"{places.get(t.session.conversation_id, '-')}  {counted(t.requests, 'message')}  "
+            f"{places.get(t.session.conversation_id, '-')}  {pluralise(t.requests, 'message')}  "
             f"{t.name}"
             for t in await latest_first(database)
         ]
@@ -55,7 +55,8 @@ def find(words: str) -> None:
     async def results(config: Config, database: Database) -> list[str]:
         places = await chats.addresses(database)
         found = [
-            (await retrieval.search(database, key, "", Query(words)), places[key]) for key in places
+            (await retrieval.search(database, key, "", SearchQuery(words)), places[key])
+            for key in places
         ]
         return [
             f"{place}\n{quote(each.passages[:_PASSAGES], 1_000, estimate_tokens_rough)}"
@@ -68,12 +69,12 @@ def find(words: str) -> None:
 
 def _exported(session: str | None, form: str) -> bytes:
     async def read(config: Config, database: Database) -> bytes:
-        thread = await find_thread(database, session)
-        said = await lineages.everything_said(database, thread_id=thread.session.thread_id)
+        lineage = await find_lineage(database, session)
+        said = await lineages.all_originals(database, lineage_id=lineage.session.lineage_id)
         return to_file(said, ZoneInfo(config.settings.chat.timezone), form)[1]
 
     return with_database(read)
 
 
 def _show(text: str) -> None:
-    print(harmless(hide_known(text)))
+    print(strip_control(hide_known(text)))

@@ -16,7 +16,7 @@ from agent.errors import ThreadkeepError
 from agent.providers.endpoint import PROVIDERS, Endpoint
 from agent.providers.http import close_connections
 from agent.providers.model import Model
-from agent.providers.windows import CAUTIOUS_WINDOW, Limits
+from agent.providers.windows import CAUTIOUS_WINDOW, ModelLimits
 from agent.providers.wire import Request
 from agent.redaction import hide_known, register_secret
 from gateway.cli.login import run_login
@@ -101,8 +101,8 @@ async def _check_model(endpoint: Endpoint) -> str:
     try:
         if not endpoint.model:
             endpoint = replace(endpoint, model=await only_model(endpoint))
-        request = Request([{"role": "user", "content": "Say OK."}], max_tokens=16, patience=0)
-        await Model(endpoint, Limits(CAUTIOUS_WINDOW)).complete(request)
+        request = Request([{"role": "user", "content": "Say OK."}], max_tokens=16, retry_seconds=0)
+        await Model(endpoint, ModelLimits(CAUTIOUS_WINDOW)).complete(request)
     finally:
         await close_connections()
     return endpoint.model

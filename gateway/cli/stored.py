@@ -8,7 +8,7 @@ from agent.errors import ThreadkeepError
 from agent.redaction import redact
 from gateway.config.home import Config, Home
 from gateway.store.db.database import Database, open_database
-from gateway.store.lineages import Thread, threads
+from gateway.store.lineages import Lineage, lineages
 
 T = TypeVar("T")
 
@@ -26,13 +26,13 @@ def with_database(action: Callable[[Config, Database], Awaitable[T]], create: bo
     return asyncio.run(run(Home.find().load()))
 
 
-async def latest_first(database: Database) -> list[Thread]:
+async def latest_first(database: Database) -> list[Lineage]:
     return sorted(
-        await threads(database), key=lambda thread: (not thread.requests, -thread.last_at)
+        await lineages(database), key=lambda lineage: (not lineage.requests, -lineage.last_at)
     )
 
 
-async def find_thread(database: Database, wanted: str | None) -> Thread:
+async def find_lineage(database: Database, wanted: str | None) -> Lineage:
     """By id or title, or else the latest."""
     if not (every := await latest_first(database)):
         raise ThreadkeepError("There are no sessions yet.")

@@ -7,12 +7,12 @@ from typing import Any
 
 from gateway.cluster.signals import BEAT_SECONDS, Link, hear, linked, persistently
 from gateway.conversation.conversation import Services
-from gateway.envelopes import Accepted, Chat
+from gateway.envelopes import Chat, InboxItem
 from gateway.inbox.intake import Intake
 from gateway.inbox.scheduler import keep_schedule
 from gateway.ops.health import Health, reporting
 from gateway.run import listen
-from gateway.runtime.lanes import beside, first_of
+from gateway.runtime.lanes import background_tasks, first_of
 from gateway.store import inbox, jobs
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Workers:
         self._database, self._delivery = services.storage.database, services.delivery
         self._database.on_message(jobs.on_message)
 
-    def arrived(self, item: Accepted) -> None:
+    def arrived(self, item: InboxItem) -> None:
         """Its job is there already."""
 
     async def resume(self) -> None:
@@ -65,7 +65,7 @@ class Leader:
             log.info("This gateway is active.")
             self._health.standing_by = False
             try:
-                async with beside(keep_schedule(self._intake), self._sweep()):
+                async with background_tasks(keep_schedule(self._intake), self._sweep()):
                     await first_of(
                         hear(link, self._lapse, self._take),
                         listen(self._intake, self._health, asyncio.Event()),

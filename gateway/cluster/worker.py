@@ -19,11 +19,11 @@ from gateway.envelopes import Chat
 from gateway.inbox.dispatch import Dispatcher
 from gateway.ops.health import Health, reporting
 from gateway.platforms.base import Platform, TryLater, Undeliverable
-from gateway.runtime.lanes import Lanes, beside, first_of
+from gateway.runtime.lanes import Lanes, background_tasks, first_of
 from gateway.store import drafts, jobs
 from gateway.store.db.database import Database, fence
 from gateway.store.db.postgres import CONNECTION
-from gateway.store.sessions import Dismissed
+from gateway.store.sessions import LeaseLost
 from gateway.store.transcript import StoredTranscript
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class Worker:
         self._services.storage.index.resume()
         async with self._app.open_async(), reporting(Health(self._services, standing_by=True)):
             try:
-                async with beside(
+                async with background_tasks(
                     persistently(self._hear), self._rescue(), *map(_sign_in, platforms)
                 ):
                     log.info("This worker is taking jobs.")
@@ -94,7 +94,7 @@ class Worker:
             fence.set(held := jobs.Fence(context.job))
             try:
                 await work(conversation_id)
-            except Dismissed:
+            except LeaseLost:
                 log.warning("This worker was given up for dead, and another has its job.")
             finally:
                 held.over = True

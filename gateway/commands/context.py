@@ -2,17 +2,20 @@
 
 from agent.codex.agent import CodexContext
 from agent.events import Compacted, Failed, Skipped
-from agent.history.reasoning import unbind
+from agent.history.reasoning import unbind_reasoning
 from agent.history.repair import repair
-from agent.loop import reports
-from agent.memory.pins import fitted, restated
-from gateway.commands.invocation import Call
+from agent.loop import events_for
+from agent.memory.pins import fit_facts, restate_standing
+from gateway.commands.invocation import Invocation
 from gateway.models.describe import describe_caching, describe_model, describe_rereading, notices
-from gateway.store.compactions import undoing
+from gateway.store.compactions import plan_undo
 
 
-async def status(call: Call) -> str:
-    context, session = await call.conversation.context(), call.conversation.transcript.session
+async def status(invocation: Invocation) -> str:
+    context, session = (
+        await invocation.conversation.context(),
+        invocation.conversation.transcript.session,
+    )
     return "\n".join(
         [
             f"Session: {session.title or 'untitled'} ({session.id})",
@@ -25,12 +28,12 @@ async def status(call: Call) -> str:
     )
 
 
-async def compress(call: Call) -> str:
-    context = await call.conversation.context()
-    with call.services.delivery.preview(call.message):
-        outcome = await context.compact(focus=call.argument or None)
-    for event in reports(outcome):
-        await call.turn.report(event)
+async def compress(invocation: Invocation) -> str:
+    context = await invocation.conversation.context()
+    with invocation.services.delivery.preview(invocation.message):
+        outcome = await context.compact(focus=invocation.argument or None)
+    for event in events_for(outcome):
+        await invocation.turn.report(event)
     match outcome:
         case Compacted(tokens_before=before, tokens_after=after):
             return f"Compacted from {before:,} to {after:,} tokens. The originals stay searchable."
@@ -40,15 +43,18 @@ async def compress(call: Call) -> str:
             return f"Nothing has changed, because there was no summary: {reason.rstrip('.')}."
 
 
-async def uncompress(call: Call) -> str:
-    context, transcript = await call.conversation.context(), call.conversation.transcript
-    database = call.conversation.database
+async def uncompress(invocation: Invocation) -> str:
+    context, transcript = (
+        await invocation.conversation.context(),
+        invocation.conversation.transcript,
+    )
+    database = invocation.conversation.database
     if isinstance(context, CodexContext):
         return "Codex holds this conversation's thread, and cannot undo a compaction."
-    if not (found := await undoing(database, transcript.thread_id, transcript.messages)):
+    if not (found := await plan_undo(database, transcript.lineage_id, transcript.messages)):
         return "This session has no compaction to undo."
-    standing = fitted(await transcript.standing(), context.budget.window)
-    messages = unbind(repair(restated(found.messages, standing)))
+    standing = fit_facts(await transcript.standing(), context.budget.window)
+    messages = unbind_reasoning(repair(restate_standing(found.messages, standing)))
     tokens = await context.size_of(messages)
     if tokens > context.budget.limit:
         return (
@@ -64,11 +70,11 @@ async def uncompress(call: Call) -> str:
     )
 
 
-async def model(call: Call) -> str:
-    if not call.argument or len(call.argument.split()) > 1:
+async def model(invocation: Invocation) -> str:
+    if not invocation.argument or len(invocation.argument.split()) > 1:
         hint = "Switch with /model <name> or /model <provider>:<name>; /model default goes back."
-        return "\n".join([*describe_model(await call.conversation.context()), hint])
-    choice = None if call.argument.lower() == "default" else call.argument
-    context = await call.conversation.switch_model(choice)
-    told = notices(context, call.conversation.services.config)
+        return "\n".join([*describe_model(await invocation.conversation.context()), hint])
+    choice = None if invocation.argument.lower() == "default" else invocation.argument
+    context = await invocation.conversation.switch_model(choice)
+    told = notices(context, invocation.conversation.services.config)
     return "\n".join([*describe_model(context), *told, await describe_rereading(context)])

@@ -8,7 +8,7 @@ from gateway.envelopes import Incoming
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     turn: Turn
     argument: str
     stopped: bool  # Whether a /stop has just cut some work short.

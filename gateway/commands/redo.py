@@ -1,28 +1,28 @@
 """/retry and /undo. They change what the model sees; the messages stay stored."""
 
 from agent.messages import Message, is_by_person, is_request, text_of
-from gateway.commands.invocation import Call
+from gateway.commands.invocation import Invocation
 
 _NOTHING = "There is no message to go back to since the last compaction or /new."
 _SHOWN = 80
 
 
-async def retry(call: Call) -> str:
-    messages = call.conversation.transcript.messages
-    if not call.turn.item.stored:  # After a restart the new answer goes on where it stood.
+async def retry(invocation: Invocation) -> str:
+    messages = invocation.conversation.transcript.messages
+    if not invocation.turn.item.stored:  # After a restart the new answer goes on where it stood.
         if (place := _last_request(messages)) is None:
             return _NOTHING
-        await _cut(call, place + 1)
-    await call.turn.answer()
+        await _cut(invocation, place + 1)
+    await invocation.turn.answer()
     return ""
 
 
-async def undo(call: Call) -> str:
-    messages = call.conversation.transcript.messages
+async def undo(invocation: Invocation) -> str:
+    messages = invocation.conversation.transcript.messages
     if (place := _last_request(messages)) is None:
         return _NOTHING
     words = " ".join(text_of(messages[place]).split())
-    await _cut(call, place)
+    await _cut(invocation, place)
     shown = words[:_SHOWN] + ("…" if len(words) > _SHOWN else "")
     return f"Taken back, with its answer: {shown}\nWhat tools have done is not undone."
 
@@ -36,8 +36,8 @@ def _last_request(messages: list[Message]) -> int | None:
     return None
 
 
-async def _cut(call: Call, place: int) -> None:
+async def _cut(invocation: Invocation, place: int) -> None:
     """What others have said since is not the asker's to take back."""
-    context = await call.conversation.context()
+    context = await invocation.conversation.context()
     before, after = context.transcript.messages[:place], context.transcript.messages[place:]
     await context.rewrite(before + [m for m in after if m.get("origin") == "overheard"])

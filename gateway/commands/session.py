@@ -3,31 +3,31 @@
 import asyncio
 from datetime import datetime
 
-from gateway.commands.invocation import Call
+from gateway.commands.invocation import Invocation
 from gateway.config.values import time_zone
 from gateway.store import standing
 
 _LONGEST_TITLE = 100
 
 
-async def start(_: Call) -> str:
+async def start(_: Invocation) -> str:
     return (
         "Hello, I'm Threadkeep. Just write to me: this conversation can go on for months, and "
         "nothing in it is thrown away. /help lists the commands."
     )
 
 
-async def new(call: Call) -> str:
-    await call.conversation.start_afresh()
+async def new(invocation: Invocation) -> str:
+    await invocation.conversation.start_afresh()
     return "Started a new session. I can still search the earlier ones."
 
 
-async def stop(call: Call) -> str:
-    return "Stopped." if call.stopped else "Nothing was running."
+async def stop(invocation: Invocation) -> str:
+    return "Stopped." if invocation.stopped else "Nothing was running."
 
 
-async def title(call: Call) -> str:
-    transcript, wanted = call.conversation.transcript, " ".join(call.argument.split())
+async def title(invocation: Invocation) -> str:
+    transcript, wanted = invocation.conversation.transcript, " ".join(invocation.argument.split())
     if len(wanted) > _LONGEST_TITLE:
         return f"A title can have {_LONGEST_TITLE} characters, and that has {len(wanted)}."
     if wanted:
@@ -37,15 +37,15 @@ async def title(call: Call) -> str:
     return "This session has no title. Give it one with /title <text>."
 
 
-async def timezone(call: Call) -> str:
-    conversation = call.conversation
-    if call.argument:
+async def timezone(invocation: Invocation) -> str:
+    conversation = invocation.conversation
+    if invocation.argument:
         try:
-            name = await asyncio.to_thread(time_zone, call.argument[:_LONGEST_TITLE])
+            name = await asyncio.to_thread(time_zone, invocation.argument[:_LONGEST_TITLE])
         except ValueError as error:
             return f"That {error}."
         await standing.choose(
             conversation.database, conversation.transcript.session, "timezone", name
         )
-    zone = await call.services.zone(conversation.id)
-    return f"Time zone: {zone}, where it is {datetime.fromtimestamp(call.now, zone):%H:%M}."
+    zone = await invocation.services.zone(conversation.id)
+    return f"Time zone: {zone}, where it is {datetime.fromtimestamp(invocation.now, zone):%H:%M}."

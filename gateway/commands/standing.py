@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gateway.commands.invocation import Call
+from gateway.commands.invocation import Invocation
 from gateway.store import standing
 
 _NO_PINS = "No rules are pinned. /pin <rule> keeps one in force, word for word."
@@ -12,53 +12,53 @@ _WITHDRAWALS = ("clear", "off", "none")
 _LEARNING_SECONDS = 10
 
 
-async def pin(call: Call) -> str:
-    if not call.argument:
+async def pin(invocation: Invocation) -> str:
+    if not invocation.argument:
         return "Say what to pin, as in: /pin Always answer in British English."
-    await call.conversation.pin(call.argument)
+    await invocation.conversation.pin(invocation.argument)
     return "Pinned. It stays in force, word for word, until you /unpin it."
 
 
-async def pins(call: Call) -> str:
-    rules = (await call.conversation.transcript.standing())["pins"]
+async def pins(invocation: Invocation) -> str:
+    rules = (await invocation.conversation.transcript.standing())["pins"]
     return f"Pinned rules:\n{_numbered(rules)}" if rules else _NO_PINS
 
 
-async def unpin(call: Call) -> str:
-    transcript = call.conversation.transcript
+async def unpin(invocation: Invocation) -> str:
+    transcript = invocation.conversation.transcript
     if not (rules := (await transcript.standing())["pins"]):
         return _NO_PINS
-    chosen = _choose(call.argument, rules)
+    chosen = _choose(invocation.argument, rules)
     if not chosen:
         return f"Say which rule: /unpin <number>, some of its words, or all.\n{_numbered(rules)}"
-    await standing.change(call.conversation.database, transcript.session, "pin", [], chosen)
+    await standing.change(invocation.conversation.database, transcript.session, "pin", [], chosen)
     return "\n".join(f"Unpinned: {rule}" for rule in chosen)
 
 
-async def goal(call: Call) -> str:
-    if call.argument.lower() in _WITHDRAWALS:
-        await call.conversation.choose("goal", "")
+async def goal(invocation: Invocation) -> str:
+    if invocation.argument.lower() in _WITHDRAWALS:
+        await invocation.conversation.choose("goal", "")
         return "This session has no goal now."
-    if call.argument:
-        await call.conversation.choose("goal", call.argument)
-    if current := (await call.conversation.transcript.standing())["goal"]:
+    if invocation.argument:
+        await invocation.conversation.choose("goal", invocation.argument)
+    if current := (await invocation.conversation.transcript.standing())["goal"]:
         return f"Goal: {current}\nIt holds for this session. /goal clear removes it."
     return "This session has no goal. Set one with /goal <text>."
 
 
-async def persona(call: Call) -> str:
-    if call.argument:
-        cleared = call.argument.lower() in _WITHDRAWALS
-        await call.conversation.choose("persona", "" if cleared else call.argument)
-    if current := (await call.conversation.transcript.standing())["persona"]:
+async def persona(invocation: Invocation) -> str:
+    if invocation.argument:
+        cleared = invocation.argument.lower() in _WITHDRAWALS
+        await invocation.conversation.choose("persona", "" if cleared else invocation.argument)
+    if current := (await invocation.conversation.transcript.standing())["persona"]:
         return f"Persona: {current}\n/persona clear goes back to the usual one."
     return "This chat has no persona. Give me one, as in: /persona A patient chess coach."
 
 
-async def memory(call: Call) -> str:
-    conversation = call.conversation
+async def memory(invocation: Invocation) -> str:
+    conversation = invocation.conversation
     done = await conversation.services.memory.lanes.idle_at(conversation.id, _LEARNING_SECONDS)
-    if facts := await _facts(call):
+    if facts := await _facts(invocation):
         text = f"I remember:\n{_numbered(facts)}\n/forget <number> removes one."
     else:
         enabled = conversation.services.config.settings.memory.facts
@@ -66,19 +66,21 @@ async def memory(call: Call) -> str:
     return text if done else f"{text}\nI am still reading the latest messages."
 
 
-async def forget(call: Call) -> str:
-    if not (facts := await _facts(call)):
+async def forget(invocation: Invocation) -> str:
+    if not (facts := await _facts(invocation)):
         return _NO_FACTS
-    if not (chosen := _choose(call.argument, facts)):
+    if not (chosen := _choose(invocation.argument, facts)):
         return f"Say which fact: /forget <number>, some of its words, or all.\n{_numbered(facts)}"
-    await standing.forget(call.conversation.database, call.conversation.transcript.session, chosen)
+    await standing.forget(
+        invocation.conversation.database, invocation.conversation.transcript.session, chosen
+    )
     forgotten = "\n".join(f"Forgotten: {fact}" for fact in chosen)
     return f"{forgotten}\nThe messages themselves are still stored."
 
 
-async def _facts(call: Call) -> list[str]:
+async def _facts(invocation: Invocation) -> list[str]:
     """The oldest first, so that learning a fact does not renumber the others."""
-    return (await call.conversation.transcript.standing())["facts"][::-1]
+    return (await invocation.conversation.transcript.standing())["facts"][::-1]
 
 
 def _numbered(items: Sequence[str]) -> str:

@@ -16,9 +16,9 @@ from gateway.commands import (
     usage,
     window,
 )
-from gateway.commands.invocation import Call
+from gateway.commands.invocation import Invocation
 from gateway.conversation.turn import Turn
-from gateway.envelopes import Post, name_in
+from gateway.envelopes import Post, command_name
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Command:
     name: str
     argument: str
     summary: str
-    run: Callable[[Call], Awaitable[str | Post]]
+    run: Callable[[Invocation], Awaitable[str | Post]]
     slow: bool = False  # /stop interrupts it.
     private: bool = False
     owner: bool = False
@@ -36,7 +36,7 @@ class Command:
         return f"/{self.name} {self.argument}".strip()
 
 
-async def _help(_: Call) -> str:
+async def _help(_: Invocation) -> str:
     return "\n".join(f"{command.usage} – {command.summary}" for command in COMMANDS.values())
 
 
@@ -98,7 +98,7 @@ COMMANDS = {
 
 
 def is_known(text: str) -> bool:
-    return name_in(text) in COMMANDS
+    return command_name(text) in COMMANDS
 
 
 def is_slow(name: str) -> bool:
@@ -113,9 +113,9 @@ async def run(turn: Turn, *, stopped: bool) -> str | Post:
             f" Did you mean /{close}?" for close in get_close_matches(name, COMMANDS, 1)
         )
         return f"There is no /{name}.{guess} /help lists the commands."
-    command, call = COMMANDS[name], Call(turn, "".join(rest).strip(), stopped)
-    if command.private and not call.message.private:
+    command, invocation = COMMANDS[name], Invocation(turn, "".join(rest).strip(), stopped)
+    if command.private and not invocation.message.private:
         return f"Send /{name} to me in private."
-    if command.owner and await call.services.gate.role(call.message) != "owner":
+    if command.owner and await invocation.services.gate.role(invocation.message) != "owner":
         return f"Only an owner can use /{name}."
-    return await command.run(call)
+    return await command.run(invocation)

@@ -3,25 +3,27 @@
 import asyncio
 from collections.abc import Sequence
 
-from agent.providers.pricing import Tally
-from gateway.commands.invocation import Call
-from gateway.models.describe import counted
+from agent.providers.pricing import UsageTotal
+from gateway.commands.invocation import Invocation
+from gateway.models.describe import pluralise
 from gateway.store.usage import tallies
 
 _PURPOSES = {"reply": "Replies", "summary": "Summaries", "memory": "Memory"}
 
 
-async def usage(call: Call) -> str:
-    conversation = call.conversation
+async def usage(invocation: Invocation) -> str:
+    conversation = invocation.conversation
     owner = {"conversation_id": conversation.id}
     ever = await tallies(conversation.database, **owner)
-    now = await tallies(conversation.database, **owner, thread_id=conversation.transcript.thread_id)
+    now = await tallies(
+        conversation.database, **owner, lineage_id=conversation.transcript.lineage_id
+    )
     if not ever:
         return "No model has been called in this chat yet."
     return await asyncio.to_thread(_report, now, ever)  # The price list is slow to load.
 
 
-def _report(session: Sequence[Tally], chat: Sequence[Tally]) -> str:
+def _report(session: Sequence[UsageTotal], chat: Sequence[UsageTotal]) -> str:
     parts = {
         label: [tally for tally in session if tally.spend.purpose == purpose]
         for purpose, label in _PURPOSES.items()
@@ -37,7 +39,7 @@ def _report(session: Sequence[Tally], chat: Sequence[Tally]) -> str:
     return "\n".join(lines)
 
 
-def _figures(found: Sequence[Tally]) -> list[str]:
+def _figures(found: Sequence[UsageTotal]) -> list[str]:
     used = [tally.spend.usage for tally in found]
     prompt, read = sum(u.prompt_tokens for u in used), sum(u.cache_read_tokens for u in used)
     written = sum(u.completion_tokens for u in used)
@@ -48,11 +50,11 @@ def _figures(found: Sequence[Tally]) -> list[str]:
     ]
 
 
-def _calls(found: Sequence[Tally]) -> str:
-    return counted(sum(tally.calls for tally in found), "call")
+def _calls(found: Sequence[UsageTotal]) -> str:
+    return pluralise(sum(tally.calls for tally in found), "call")
 
 
-def _money(found: Sequence[Tally]) -> str:
+def _money(found: Sequence[UsageTotal]) -> str:
     prices = [(tally.spend.model, tally.price()) for tally in found]
     unknown = ", ".join(sorted({model for model, price in prices if price is None}))
     if unknown and all(price is None for _, price in prices):

@@ -6,7 +6,7 @@ from agent.context.context import Context
 from agent.history.system_prompt import first_block
 from agent.messages import Message, text_of
 from agent.tokens import count_message, estimate_tokens_rough
-from gateway.commands.invocation import Call
+from gateway.commands.invocation import Invocation
 from gateway.models.describe import describe_trigger
 
 _CELLS = 20
@@ -22,8 +22,8 @@ _PARTS = {
 _FIXED, _STANDING, _SUMMARY, _MESSAGES, _RESULTS, _RECALLED = _PARTS
 
 
-async def context(call: Call) -> str:
-    live = await call.conversation.context()
+async def context(invocation: Invocation) -> str:
+    live = await invocation.conversation.context()
     window, parts = live.budget.window, _parts(live)
     summary = next((m for m in live.transcript.messages if "summary" in m), None)
     lines = [

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from agent.compaction.budget import Policy
+from agent.compaction.budget import CompactionPolicy
 from agent.session.loop_guard import TurnLimits
 from agent.tools.mcp import McpSettings
 from gateway.config.values import (
@@ -87,7 +87,7 @@ class PluginSettings(Section):
     enabled: Names = []
 
 
-class CompressionSettings(Policy):
+class CompressionSettings(CompactionPolicy):
     in_place: bool = True
     codex_gpt55_autoraise_notice: bool = True
     codex_app_server_auto: Annotated[Literal["native", "hermes", "off"], OrOff] = "native"

@@ -1,7 +1,7 @@
 """A conversation with its transcript, model and tools, and the recent ones kept in memory."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from importlib.resources import files
@@ -10,26 +10,27 @@ from zoneinfo import ZoneInfo
 
 from agent.codex.agent import CodexContext
 from agent.codex.model import CodexModel
-from agent.context.context import Context, Setup
+from agent.context.context import AgentOptions, Context
 from agent.context.scheduler import Drafter
+from agent.errors import ThreadkeepError
 from agent.events import Compacted
-from agent.memory.pins import check_allowance
 from agent.messages import Message, calls_of
+from agent.tokens import estimate_tokens_rough
 from gateway.access.approvals import Approvals
 from gateway.access.gate import Gate
 from gateway.config.home import Config
-from gateway.conversation.fact_learner import Memory
+from gateway.conversation.fact_learner import FactLearner
 from gateway.delivery.sender import Delivery
 from gateway.envelopes import Chat, Incoming
-from gateway.models.registry import Models
-from gateway.plugins.engines import Visit
+from gateway.models.registry import ModelRegistry
+from gateway.plugins.engines import PluginSession
 from gateway.plugins.hooks import Hooks
 from gateway.runtime import metrics
 from gateway.store import sessions, standing
 from gateway.store.sessions import Session
 from gateway.store.transcript import Storage, StoredTranscript
 from gateway.tools.offered import Toolset
-from gateway.tools.shared import Toolshed
+from gateway.tools.shared import SharedTools
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +50,13 @@ _NOBODY = Incoming(Chat("", ""), "", "", "", "", 0)
 class Services:
     config: Config
     storage: Storage
-    models: Models
+    models: ModelRegistry
     hooks: Hooks
-    memory: Memory
+    memory: FactLearner
     delivery: Delivery
     gate: Gate
     approvals: Approvals
-    shed: Toolshed
+    shed: SharedTools
     drafter_for: Callable[[int], Drafter | None] = lambda conversation_id: None
 
     async def zone(self, conversation_id: int) -> tzinfo:
@@ -71,7 +72,7 @@ class Conversation:
         self.database = services.storage.database
         self._model = transcript.model
         self._context: Context | None = None
-        self._visit: Visit | None = None
+        self._visit: PluginSession | None = None
         self._weighed: tuple[list[Message], int, int] = [], 0, 0
         self.workspace = services.config.home.workspace(self.id)
         self.asker = _NOBODY  # The message whose turn it is, or last was.
@@ -93,7 +94,7 @@ class Conversation:
             self._context = await self._new_context(setup)
         return self._context
 
-    async def _new_context(self, setup: Setup) -> Context:
+    async def _new_context(self, setup: AgentOptions) -> Context:
         self.release()
         config = self.services.config
         tools = await self.toolset.every(setup.model.limits.window)
@@ -101,7 +102,7 @@ class Conversation:
             return CodexContext(
                 self.transcript, setup, tools, self.workspace, self.toolset.owner_approves
             )
-        self._visit = self._visit or await Visit.begin(
+        self._visit = self._visit or await PluginSession.begin(
             self.services.models.engine,
             config,
             config.home.engine_storage(self.id),
@@ -129,7 +130,7 @@ class Conversation:
         return self._weighed[2]
 
     @property
-    def is_precious(self) -> bool:
+    def has_unsaved_work(self) -> bool:
         """Whether it holds what the database does not: a prepared summary or a plugin's engine."""
         return bool(self._visit or (self._context and self._context.compactor.draft))
 
@@ -168,7 +169,7 @@ class Conversation:
         await self.leave()
         self.transcript = await self.transcript.resume(earlier)
 
-    async def pin(self, rule: str) -> None:
+    async def pin(self, rule: str) -> str:
         now = await self.transcript.standing()
         if rule not in now["pins"]:
             check_allowance(
@@ -176,6 +177,7 @@ class Conversation:
                 (await self.context()).budget.window,
             )
             await standing.change(self.database, self.transcript.session, "pin", [rule])
+        return "Pinned. Tell the user; /unpin removes it."
 
     async def choose(self, kind: Literal["goal", "persona"], text: str) -> None:
         now = await self.transcript.standing()
@@ -207,13 +209,23 @@ class Conversation:
             self._visit.follow(session)
 
 
+def check_allowance(rules: Sequence[str], window: int) -> None:
+    """Rules and goal are never shortened, so together they may take only so much."""
+    tokens, allowed = sum(map(estimate_tokens_rough, rules)), min(window // 10, 4_000)
+    if tokens > allowed:
+        raise ThreadkeepError(
+            f"Rules, goal and persona would take about {tokens:,} tokens, and this model has "
+            f"room for {allowed:,}. Shorten it, or remove a rule with /unpin."
+        )
+
+
 def _weight(message: Message) -> int:
     text = len(message.get("content") or "") + len(message.get("attached", ""))
     bulky = (*message.get("images", ()), *(c["function"]["arguments"] for c in calls_of(message)))
     return _BYTES_A_MESSAGE + text + sum(map(len, bulky))
 
 
-class Conversations:
+class ConversationCache:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._recent: dict[int, Conversation] = {}
@@ -230,7 +242,7 @@ class Conversations:
         if cached := self.cached(conversation_id):
             self._weights[conversation_id] = cached.weight()
         for precious, room in [(False, _BYTES_IN_MEMORY), (True, _BYTES_OF_THE_PRECIOUS)]:
-            alike = [key for key in self._weights if self._recent[key].is_precious == precious]
+            alike = [key for key in self._weights if self._recent[key].has_unsaved_work == precious]
             for place, key in enumerate(reversed(alike)):
                 room -= self._weights[key]
                 if key != conversation_id and (room < 0 or place >= _KEPT_IN_MEMORY):

@@ -5,19 +5,19 @@ import logging
 from agent.compaction.summary import Summariser
 from agent.errors import ThreadkeepError
 from agent.memory.facts import batches, extract
-from agent.memory.pins import fitted
-from gateway.models.registry import Models
+from agent.memory.pins import fit_facts
+from gateway.models.registry import ModelRegistry
 from gateway.runtime.lanes import Lanes
 from gateway.store import sessions, standing
 from gateway.store.sessions import Session
-from gateway.store.spending_caps import Tab
+from gateway.store.spending_caps import PendingCharges
 from gateway.store.transcript import Storage
 
 log = logging.getLogger(__name__)
 
 
-class Memory:
-    def __init__(self, storage: Storage, models: Models, enabled: bool) -> None:
+class FactLearner:
+    def __init__(self, storage: Storage, models: ModelRegistry, enabled: bool) -> None:
         self._database = storage.database
         self._budget = storage.budget
         self._models = models
@@ -40,11 +40,13 @@ class Memory:
     async def _read(self, session: Session, payer: str) -> None:
         choice = await sessions.model_choice(self._database, session.conversation_id)
         setup = await self._models.setup(choice)
-        summariser = Summariser(setup.model, setup.summary_model, tab := Tab(self._budget, payer))
+        summariser = Summariser(
+            setup.model, setup.summary_model, tab := PendingCharges(self._budget, payer)
+        )
         window = summariser.model.limits.window
         unread = await standing.unread(self._database, session.conversation_id)
         for chat, through in batches(unread, window):
-            known = fitted((await standing.load(self._database, session)).standing, 4 * window)[
+            known = fit_facts((await standing.load(self._database, session)).standing, 4 * window)[
                 "facts"
             ]
             found = await extract(summariser, chat, known)

@@ -3,13 +3,13 @@
 import logging
 
 from agent.errors import ThreadkeepError
-from agent.providers.errors import Kind, ProviderError
+from agent.providers.errors import ErrorKind, ProviderError
 from gateway.conversation.conversation import Conversation
 from gateway.models.describe import describe_rereading
 
 log = logging.getLogger(__name__)
 
-_OUTAGES = (Kind.TRANSIENT, Kind.QUOTA, Kind.AUTH, Kind.NOT_FOUND)
+_OUTAGES = (ErrorKind.TRANSIENT, ErrorKind.QUOTA, ErrorKind.AUTH, ErrorKind.NOT_FOUND)
 _SECONDS = 30 * 60  # Each switch costs a whole uncached request, so they are kept rare.
 
 
@@ -34,7 +34,7 @@ async def fall_back(conversation: Conversation, error: ProviderError, failed: se
     raise error
 
 
-async def come_back(conversation: Conversation) -> str | None:
+async def return_to_usual_model(conversation: Conversation) -> str | None:
     """Between turns: return to the usual model once it has had time to recover, and say so."""
     route, services = conversation.transcript.state.route, conversation.services
     due = services.storage.clock.now() >= route.fallback_until

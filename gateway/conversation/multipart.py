@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from agent.clock import Clock
-from gateway.envelopes import Accepted, Incoming
+from gateway.envelopes import InboxItem, Incoming
 from gateway.media.limits import LONGEST_TEXT
 from gateway.store import inbox
 from gateway.store.db.database import Database
@@ -14,7 +14,7 @@ _LATEST_SECONDS = 10  # By the times at which two pieces were sent.
 _HARD_CUT = 4_096
 
 
-def is_open(message: Incoming) -> bool:
+def may_have_more_parts(message: Incoming) -> bool:
     return bool(message.album or message.may_continue)
 
 
@@ -27,10 +27,10 @@ def continues(first: Incoming, later: Incoming) -> bool:
     return first.may_continue and soon and not later.attachments and later.text.strip() != "/stop"
 
 
-async def gathered(item: Accepted, database: Database, clock: Clock) -> Accepted:
+async def gather_parts(item: InboxItem, database: Database, clock: Clock) -> InboxItem:
     """Wait for more pieces until there is a pause. An ordinary message waits for nothing."""
     quiet = 0.0
-    while is_open(item.message) and not item.attempts:
+    while may_have_more_parts(item.message) and not item.attempts:
         backlog = await inbox.waiting(database, item.conversation_id, [item.message.chat.platform])
         by_them = (
             i for i in backlog.items if i.id > item.id and i.message.sender == item.message.sender

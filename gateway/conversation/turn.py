@@ -11,18 +11,18 @@ from agent.codex.agent import CodexContext
 from agent.context.context import Context
 from agent.events import Compacted, Event, Finished, Notice, StepDone
 from agent.history.repair import stub_result, unanswered_calls
-from agent.loop import reports, run_turn
+from agent.loop import events_for, run_turn
 from agent.messages import Message, is_request, note
 from agent.providers.errors import ProviderError
 from agent.redaction import hide_known
 from gateway.conversation.conversation import Conversation
-from gateway.conversation.fallback import come_back, fall_back
+from gateway.conversation.fallback import fall_back, return_to_usual_model
 from gateway.conversation.hygiene import run_hygiene
-from gateway.conversation.multipart import continues, is_open
+from gateway.conversation.multipart import continues, may_have_more_parts
 from gateway.delivery.previews import Preview
-from gateway.envelopes import Accepted, Incoming, Post, name_in
-from gateway.media.reader import Reader
-from gateway.media.to_message import as_message
+from gateway.envelopes import InboxItem, Incoming, Post, command_name
+from gateway.media.reader import AttachmentReader
+from gateway.media.to_message import to_message
 from gateway.store import approvals, inbox
 
 _MOST_ATTEMPTS = 7
@@ -32,7 +32,7 @@ _ALSO_AS_FILE = 12_000  # Characters.
 
 @dataclass
 class Turn:
-    item: Accepted
+    item: InboxItem
     conversation: Conversation
     _preview: Preview | None = None
 
@@ -44,7 +44,7 @@ class Turn:
             if not await self._begin():
                 return None
             finished = await self._run_with_fallbacks()
-            while is_open(self.item.message) and await self._take_in(late_pieces=True):
+            while may_have_more_parts(self.item.message) and await self._take_in(late_pieces=True):
                 finished = await self._run_with_fallbacks()
             reply = [Post(finished.text, markdown=True, replaces=self._preview.end(answered=True))]
         if len(finished.text) > _ALSO_AS_FILE and self.item.message.chat.platform != "console":
@@ -62,7 +62,7 @@ class Turn:
         await self.conversation.transcript.end_turn(self.item, said, [Post(text)])
 
     async def _begin(self) -> bool:
-        if switch := await come_back(self.conversation):
+        if switch := await return_to_usual_model(self.conversation):
             await self.report(Notice(switch))
         transcript, context = self.conversation.transcript, await self.conversation.context()
         said = []
@@ -85,14 +85,14 @@ class Turn:
 
     @property
     def _is_news(self) -> bool:
-        return not (self.item.stored or name_in(self.item.message.text))
+        return not (self.item.stored or command_name(self.item.message.text))
 
     async def _read(self, message: Incoming, zone: tzinfo | None = None) -> Message:
         services, read = self.conversation.services, None
         if message.attachments and message.addressed:
             platform = services.delivery.platforms[message.chat.platform]
             model = (await self.conversation.context()).setup.model
-            reader = Reader(
+            reader = AttachmentReader(
                 services.config,
                 platform,
                 model,
@@ -102,7 +102,7 @@ class Turn:
             read = await reader.read_all(message.attachments)
             for problem in filter(None, (each.problem for each in read)):
                 await self.report(Notice(problem))
-        return as_message(message, zone or await services.zone(self.conversation.id), read)
+        return to_message(message, zone or await services.zone(self.conversation.id), read)
 
     async def _run_with_fallbacks(self) -> Finished:
         failed: set[str] = set()
@@ -113,7 +113,7 @@ class Turn:
                 await self.report(Notice(await fall_back(self.conversation, error, failed)))
 
     async def _run_agent(self, context: Context) -> Finished:
-        for event in reports(await run_hygiene(context)):
+        for event in events_for(await run_hygiene(context)):
             await self.report(event)
         turn = context.run_turn() if isinstance(context, CodexContext) else run_turn(context)
         async with aclosing(turn) as events:
@@ -127,11 +127,13 @@ class Turn:
         """What the same person has said meanwhile steers this turn. Others get their own."""
         asked, conversation = self.item.message, self.conversation
 
-        def belongs(item: Accepted) -> bool:
+        def belongs(item: InboxItem) -> bool:
             theirs = (item.message.chat, item.message.sender) == (asked.chat, asked.sender)
             if late_pieces:
                 return continues(asked, item.message)
-            plain = not (item.message.scheduled or asked.scheduled or name_in(item.message.text))
+            plain = not (
+                item.message.scheduled or asked.scheduled or command_name(item.message.text)
+            )
             return not item.message.addressed or (theirs and plain)
 
         backlog = await inbox.waiting(conversation.database, conversation.id, [asked.chat.platform])
@@ -158,7 +160,7 @@ class Turn:
             await self.conversation.services.zone(self.conversation.id),
         )
         if self._is_news:
-            await transcript.begin_turn(self.item, [as_message(self.item.message, zone)])
+            await transcript.begin_turn(self.item, [to_message(self.item.message, zone)])
         await approvals.withdraw(self.conversation.database, self.conversation.id)
         last = transcript.messages[-1]
         cut_short = self._stubs() or last["role"] == "tool" or is_request(last)

@@ -12,7 +12,7 @@ from agent.events import Event, Retrying, StepDone, TextDelta, ToolStarted
 from agent.redaction import hide_known, without_last_word
 from gateway.envelopes import Incoming
 from gateway.platforms.base import Platform, TryLater, Undeliverable
-from gateway.runtime.rate_limit import Rate
+from gateway.runtime.rate_limit import RateLimit
 
 _TYPING_SECONDS = 4.5
 _DRAFT_SECONDS = 20  # A draft lasts 30.
@@ -21,12 +21,12 @@ _MOST_AT_ONCE = 3
 _MOST_A_SECOND = 12
 
 
-class Allowance:
+class PreviewQuota:
     """The share of a platform's rate limit that previews and typing may take."""
 
     def __init__(self) -> None:
         self.in_flight = 0
-        self._rate = Rate(_MOST_A_SECOND, 1, REAL_TIME)
+        self._rate = RateLimit(_MOST_A_SECOND, 1, REAL_TIME)
         self._paused_until = 0.0
 
     @property
@@ -49,7 +49,7 @@ class Allowance:
 
 class Preview:
     def __init__(
-        self, platform: Platform, asked: Incoming, allowance: Allowance, streaming: bool
+        self, platform: Platform, asked: Incoming, allowance: PreviewQuota, streaming: bool
     ) -> None:
         self._platform = platform
         self.chat = asked.chat

@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import count
 
 from agent.clock import Clock
-from gateway.delivery.previews import Allowance, Preview
-from gateway.envelopes import Chat, Incoming, Outgoing, Post
+from gateway.delivery.previews import Preview, PreviewQuota
+from gateway.envelopes import Chat, Incoming, OutboxItem, Post
 from gateway.platforms.base import Moved, Part, Platform, TryLater, Undeliverable
 from gateway.runtime import metrics
 from gateway.runtime.lanes import Lanes, backoff
@@ -28,7 +28,7 @@ class Delivery:
         self._database = database
         self._clock = clock
         self._streaming = streaming
-        self._allowances = {name: Allowance() for name in platforms}
+        self._allowances = {name: PreviewQuota() for name in platforms}
         self._previews: dict[asyncio.Task[None], Preview] = {}
         self.platforms = platforms
         self.lanes = Lanes(self._drain, clock)
@@ -80,7 +80,7 @@ class Delivery:
                     await self.post(chat, Post(f"{message.post.text} could not be sent: {error}"))
             await outbox.remove(self._database, message)
 
-    async def _send(self, chat: Chat, message: Outgoing) -> None:
+    async def _send(self, chat: Chat, message: OutboxItem) -> None:
         platform, post = self.platforms[chat.platform], message.post
         parts = (
             platform.split(post.text, post.markdown)

@@ -12,16 +12,16 @@ from filelock import AsyncFileLock
 
 from agent.errors import ThreadkeepError
 from gateway.commands import table as commands
-from gateway.conversation.conversation import SYSTEM, Conversations, Services
-from gateway.conversation.multipart import gathered, is_open
+from gateway.conversation.conversation import SYSTEM, ConversationCache, Services
+from gateway.conversation.multipart import gather_parts, may_have_more_parts
 from gateway.conversation.turn import Turn
-from gateway.envelopes import Accepted, Post, name_in
-from gateway.media.to_message import as_message
+from gateway.envelopes import InboxItem, Post, command_name
+from gateway.media.to_message import to_message
 from gateway.runtime import metrics
 from gateway.runtime.lanes import Lanes
 from gateway.store import inbox
 from gateway.store.inbox import Backlog
-from gateway.store.sessions import Dismissed, Superseded
+from gateway.store.sessions import LeaseLost, StaleSession
 from gateway.store.transcript import StoredTranscript
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _UNEXPECTED = "Something went wrong on my side, and the log has the details. You
 class Dispatcher:
     def __init__(self, services: Services) -> None:
         self.services = services
-        self.conversations = Conversations(services)
+        self.conversations = ConversationCache(services)
         self._database = services.storage.database
         self._delivery = services.delivery
         self._lanes = Lanes(self.drain, services.storage.clock)
@@ -49,7 +49,7 @@ class Dispatcher:
         for waiting in await inbox.waiting_conversations(self._database, self._delivery.platforms):
             self._lanes.wake(waiting)
 
-    def arrived(self, item: Accepted) -> None:
+    def arrived(self, item: InboxItem) -> None:
         if self._note_stop(item):
             self.stop(item.conversation_id, item.id)
         self._lanes.wake(item.conversation_id)
@@ -81,8 +81,8 @@ class Dispatcher:
         await self.services.memory.lanes.cancel()
         await self.services.storage.index.lanes.cancel()
 
-    def _note_stop(self, item: Accepted) -> bool:
-        if is_stop := name_in(item.message.text) == "stop":
+    def _note_stop(self, item: InboxItem) -> bool:
+        if is_stop := command_name(item.message.text) == "stop":
             latest = self._stop_before.get(item.conversation_id, 0)
             self._stop_before[item.conversation_id] = max(latest, item.id)
         return is_stop
@@ -102,9 +102,9 @@ class Dispatcher:
                 is_all = await self._take_next(backlog) == len(backlog.items) and backlog.is_whole
                 if is_all and conversation_id not in self._stopped:  # Only we know of that.
                     return
-            except Superseded as overtaken:
+            except StaleSession as overtaken:
                 self.conversations.forget(conversation_id)
-                if isinstance(overtaken, Dismissed):
+                if isinstance(overtaken, LeaseLost):
                     raise
 
     async def _take_next(self, backlog: Backlog) -> int:
@@ -114,18 +114,18 @@ class Dispatcher:
         for each in backlog.items:
             self._note_stop(each)
         self.conversations.check(backlog.items[0].conversation_id, backlog.writer)
-        item = await gathered(backlog.items[0], self._database, self.services.storage.clock)
+        item = await gather_parts(backlog.items[0], self._database, self.services.storage.clock)
         if item.message.addressed:
             await self._handle(item)
             self._delivery.lanes.wake(item.message.chat)
             return 1
         chatter = takewhile(
-            lambda i: not (i.message.addressed or is_open(i.message)), backlog.items[1:]
+            lambda i: not (i.message.addressed or may_have_more_parts(i.message)), backlog.items[1:]
         )
         await self._overhear(heard := [item, *chatter] if item is backlog.items[0] else [item])
         return len(heard)
 
-    async def _overhear(self, items: list[Accepted]) -> None:
+    async def _overhear(self, items: list[InboxItem]) -> None:
         """Listening costs no model call, and does not even load the conversation."""
         key, storage = items[0].conversation_id, self.services.storage
         cached = self.conversations.cached(key)
@@ -135,17 +135,17 @@ class Dispatcher:
             else await StoredTranscript.open(storage, key, SYSTEM, view=False)
         )
         zone = await self.services.zone(key)
-        await transcript.take_in([(item, as_message(item.message, zone)) for item in items])
+        await transcript.take_in([(item, to_message(item.message, zone)) for item in items])
         self.conversations.weigh(key)
 
-    async def _handle(self, item: Accepted) -> None:
+    async def _handle(self, item: InboxItem) -> None:
         start, outcome = time.monotonic(), "failed"
         try:
             # Of the turns that several crashes have cut short, one may be the cause of them.
             async with self._suspects if item.attempts >= _SUSPECT_ATTEMPTS else nullcontext():
                 await self._work(await self._turn(item))
             outcome = "done"
-        except Superseded:
+        except StaleSession:
             raise
         except ThreadkeepError as error:
             log.warning("A turn failed: %s", error)
@@ -161,7 +161,7 @@ class Dispatcher:
 
     async def _work(self, turn: Turn) -> None:
         item, key = turn.item, turn.item.conversation_id
-        name = name_in(item.message.text)
+        name = command_name(item.message.text)
         if item.message.scheduled and not await self.services.gate.admits(item.message):
             await inbox.finish(self._database, item)
         elif item.message.scheduled == "reminder":
@@ -174,7 +174,7 @@ class Dispatcher:
             self._stopped.add(key)
             await self._give_up(item, "the user stopped it", None)
 
-    async def _stoppable(self, item: Accepted, work: Coroutine[Any, Any, None]) -> bool:
+    async def _stoppable(self, item: InboxItem, work: Coroutine[Any, Any, None]) -> bool:
         """Run the work, and say whether it ran to its end."""
         key, task = item.conversation_id, asyncio.create_task(work)
         self._running[key] = item.id, task
@@ -198,10 +198,10 @@ class Dispatcher:
             del self._stop_before[key]
             self._stopped.discard(key)
 
-    async def _give_up(self, item: Accepted, reason: str, reply: str | None) -> None:
+    async def _give_up(self, item: InboxItem, reason: str, reply: str | None) -> None:
         await (await self._turn(item)).abandon(reason, [Post(reply)] if reply else [])
 
-    async def _turn(self, item: Accepted) -> Turn:
+    async def _turn(self, item: InboxItem) -> Turn:
         conversation = await self.conversations.get(item.conversation_id)
         conversation.asker, conversation.transcript.tab.payer = item.message, item.message.identity
         return Turn(item, conversation)

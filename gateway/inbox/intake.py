@@ -5,11 +5,11 @@ from typing import Protocol
 
 from gateway.commands import table as commands
 from gateway.conversation.conversation import Services
-from gateway.envelopes import Accepted, Chat, Incoming, Post, name_in
+from gateway.envelopes import Chat, InboxItem, Incoming, Post, command_name
 from gateway.media.limits import too_large, too_long
 from gateway.platforms.base import MenuEntry
 from gateway.runtime import metrics
-from gateway.runtime.rate_limit import Rate
+from gateway.runtime.rate_limit import RateLimit
 from gateway.store import chats, cursors, inbox
 
 _TOO_FAST = (
@@ -18,10 +18,10 @@ _TOO_FAST = (
 )
 
 
-class Turns(Protocol):
+class TurnQueue(Protocol):
     """Whoever sees to it that stored messages get their turns: this process, or workers."""
 
-    def arrived(self, item: Accepted) -> None: ...
+    def arrived(self, item: InboxItem) -> None: ...
 
     async def resume(self) -> None:
         """Take up whatever has been left unsent or unanswered."""
@@ -30,7 +30,7 @@ class Turns(Protocol):
 
 
 class Intake:
-    def __init__(self, services: Services, dispatcher: Turns) -> None:
+    def __init__(self, services: Services, dispatcher: TurnQueue) -> None:
         self.services = services
         self.gate = services.gate
         self.dispatcher = dispatcher
@@ -39,8 +39,8 @@ class Intake:
         self._delivery = services.delivery
         self._approvals = services.approvals
         clock = services.storage.clock
-        self._rate = Rate(services.config.settings.limits.messages_per_hour, 3_600, clock)
-        self._warnings = Rate(1, 60, clock)
+        self._rate = RateLimit(services.config.settings.limits.messages_per_hour, 3_600, clock)
+        self._warnings = RateLimit(1, 60, clock)
 
     async def receive(self, message: Incoming) -> bool:
         message = replace(message, addressed=message.addressed or commands.is_known(message.text))
@@ -50,7 +50,7 @@ class Intake:
             return False
         if refusal := too_long(message.text):
             return await self._accept(message, [refusal], done=True)
-        name = name_in(message.text)
+        name = command_name(message.text)
         if name in ("approve", "deny"):  # The turn that waits for it holds the lane.
             said = await self._approvals.answer(
                 message, message.text.partition(" ")[2], name == "approve"

@@ -6,19 +6,19 @@ from gateway.envelopes import Attachment
 
 
 @dataclass(frozen=True)
-class Reading:
+class AttachmentContent:
     attached: str = ""
     spoken: str = ""  # The sender's own words.
     image: str = ""
     problem: str = ""  # What the sender should be told.
 
 
-def unread(attachment: Attachment, why: str = "") -> Reading:
+def unread(attachment: Attachment, why: str = "") -> AttachmentContent:
     note = f"[Attachment, not read: {attachment.name}{why and f'. {why}'}]"
-    return Reading(note, problem=why and f"I could not read {attachment.name}. {why}")
+    return AttachmentContent(note, problem=why and f"I could not read {attachment.name}. {why}")
 
 
-def enclosed(tag: str, about: str, text: str) -> str:
+def enclose(tag: str, about: str, text: str) -> str:
     """Someone else's text, which cannot close its own tag."""
     about = " ".join(about.replace("<", "(").replace(">", ")").split())
     return f"<{tag} {about}>\n{text.replace(f'</{tag}', f'<{tag}')}\n</{tag}>"

@@ -9,25 +9,25 @@ from pathlib import Path
 
 from agent.errors import ThreadkeepError
 from agent.tokens import estimate_tokens_rough
-from gateway.media import Reading, enclosed
+from gateway.media import AttachmentContent, enclose
 
 _PDF_SECONDS = 60
 _LONGEST_NAME = 60
 _OPENING = 500
 
 
-async def read_document(name: str, data: bytes, workspace: Path, tokens: int) -> Reading:
+async def read_document(name: str, data: bytes, workspace: Path, tokens: int) -> AttachmentContent:
     path = await asyncio.to_thread(_save, workspace, name, data)
     is_pdf = data[:1_024].lstrip().startswith(b"%PDF-")
     text = await _pdf_text(data) if is_pdf else _decoded(data)
     if text is None:
-        return Reading(f"[The file {path} is in the workspace. It is not text.]")
+        return AttachmentContent(f"[The file {path} is in the workspace. It is not text.]")
     if len(text) < 8 * tokens and estimate_tokens_rough(text) <= tokens:
-        return Reading(enclosed("file", path, text))
+        return AttachmentContent(enclose("file", path, text))
     if is_pdf or text.encode() != data:
         path = await asyncio.to_thread(_save, workspace, f"{name}.txt", text.encode())
     about = f"{path}, only the start of {len(text):,} characters; read_file has the rest"
-    return Reading(enclosed("file", about, text[:_OPENING]))
+    return AttachmentContent(enclose("file", about, text[:_OPENING]))
 
 
 def _save(workspace: Path, name: str, data: bytes) -> str:

@@ -12,7 +12,7 @@ from agent.providers.http import upload
 from agent.providers.model import Model
 from gateway.config.home import Config
 from gateway.envelopes import Attachment
-from gateway.media import Reading, unread
+from gateway.media import AttachmentContent, unread
 from gateway.media.documents import read_document
 from gateway.media.limits import LARGEST_DOWNLOAD, too_large
 from gateway.platforms.base import Platform, TryLater, Undeliverable
@@ -23,18 +23,18 @@ _TRIES = 3
 
 
 @dataclass(frozen=True)
-class Reader:
+class AttachmentReader:
     config: Config
     platform: Platform
     model: Model
     workspace: Path
     clock: Clock
 
-    async def read_all(self, attachments: tuple[Attachment, ...]) -> list[Reading]:
+    async def read_all(self, attachments: tuple[Attachment, ...]) -> list[AttachmentContent]:
         tokens = min(self.model.limits.window // 8, _MOST_TOKENS) // len(attachments)
         return await asyncio.gather(*(self._read(each, tokens) for each in attachments))
 
-    async def _read(self, attachment: Attachment, tokens: int) -> Reading:
+    async def _read(self, attachment: Attachment, tokens: int) -> AttachmentContent:
         if attachment.kind == "other" or too_large(attachment):  # The sender knows already.
             return unread(attachment)
         try:
@@ -48,8 +48,8 @@ class Reader:
             return unread(attachment, str(error))
         blind = self.model.endpoint.api_mode in ("embedded", APP_SERVER)
         if blind or not self.config.settings.model.vision:
-            return Reading(UNSEEN)
-        return Reading(f"[Image: {attachment.name}]", image=picture)
+            return AttachmentContent(UNSEEN)
+        return AttachmentContent(f"[Image: {attachment.name}]", image=picture)
 
     async def _download(self, attachment: Attachment) -> bytes:
         for failures in range(_TRIES):
@@ -65,7 +65,7 @@ class Reader:
             return data
         raise ThreadkeepError("The download failed. Send it again.")
 
-    async def _transcribe(self, attachment: Attachment) -> Reading:
+    async def _transcribe(self, attachment: Attachment) -> AttachmentContent:
         settings = self.config.settings.auxiliary.transcription
         key = settings.api_key or (
             "" if settings.base_url else self.config.keys.get("OPENAI_API_KEY")
@@ -81,7 +81,7 @@ class Reader:
         heard = await upload(endpoint, "/audio/transcriptions", file, {"model": settings.model})
         if not (text := str(heard.get("text") or "").strip()):
             raise ThreadkeepError("No words were heard in it.")
-        return Reading("[That was a voice note, transcribed.]", spoken=text)
+        return AttachmentContent("[That was a voice note, transcribed.]", spoken=text)
 
 
 def _picture(data: bytes) -> str | None:

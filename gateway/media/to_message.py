@@ -6,12 +6,14 @@ from datetime import datetime, tzinfo
 from agent.compaction.fit import excerpt
 from agent.messages import Message
 from gateway.envelopes import Incoming
-from gateway.media import Reading, enclosed, unread
+from gateway.media import AttachmentContent, enclose, unread
 
 _LONGEST_QUOTE = 2_000
 
 
-def as_message(incoming: Incoming, zone: tzinfo, read: Sequence[Reading] | None = None) -> Message:
+def to_message(
+    incoming: Incoming, zone: tzinfo, read: Sequence[AttachmentContent] | None = None
+) -> Message:
     """Attachments that have not been read are only named."""
     read = list(map(unread, incoming.attachments)) if read is None else read
     time = datetime.fromtimestamp(incoming.sent_at, zone).strftime("%a %Y-%m-%d %H:%M %Z")
@@ -35,7 +37,7 @@ def as_message(incoming: Incoming, zone: tzinfo, read: Sequence[Reading] | None 
     beside = [each.attached for each in read if each.attached]
     if quote := incoming.quoted:
         words = excerpt(quote.text, _LONGEST_QUOTE, None)
-        beside.insert(0, enclosed("quote", f"from {quote.speaker}; not a request", words))
+        beside.insert(0, enclose("quote", f"from {quote.speaker}; not a request", words))
     if beside:
         message["attached"] = "\n".join(beside)
     if images := [each.image for each in read if each.image]:

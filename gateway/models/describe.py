@@ -69,5 +69,5 @@ async def describe_rereading(context: Context) -> str:
     )
 
 
-def counted(number: int, noun: str) -> str:
+def pluralise(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

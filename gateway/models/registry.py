@@ -8,14 +8,14 @@ from typing import Self
 
 from agent.clock import Clock
 from agent.codex.model import CodexModel
-from agent.codex.process import Supervisor
-from agent.context.context import Setup
-from agent.engines.registry import Offer
+from agent.codex.process import CodexSupervisor
+from agent.context.context import AgentOptions
+from agent.engines.registry import EngineSpec
 from agent.providers import embedded
 from agent.providers.endpoint import APP_SERVER, Endpoint
 from agent.providers.model import Model
 from agent.providers.pricing import Spend, price
-from agent.providers.windows import Limits, discover, served_models
+from agent.providers.windows import ModelLimits, discover, served_models
 from agent.providers.wire import Usage
 from gateway.config.home import Config
 from gateway.config.problems import ConfigError
@@ -27,9 +27,9 @@ Say = Callable[[str], None]
 _LEAST_SUMMARISER = 64_000
 
 
-class Models:
+class ModelRegistry:
     def __init__(
-        self, config: Config, clock: Clock, say: Say, main: Endpoint, engine: Offer
+        self, config: Config, clock: Clock, say: Say, main: Endpoint, engine: EngineSpec
     ) -> None:
         self.engine = engine
         self._config = config
@@ -38,7 +38,7 @@ class Models:
         self._main = main
         self._summary = summary_endpoint(config, main)
         self._models: dict[Endpoint, Model] = {}
-        self._codex = Supervisor(main.command)
+        self._codex = CodexSupervisor(main.command)
         self._locks: defaultdict[Endpoint, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @classmethod
@@ -58,12 +58,12 @@ class Models:
     async def close(self) -> None:
         await self._codex.close()
 
-    async def setup(self, choice: str | None = None) -> Setup:
+    async def setup(self, choice: str | None = None) -> AgentOptions:
         """What a chat runs under, given its /model choice."""
         settings = self._config.settings
         endpoint = chosen_endpoint(self._config, self._main, choice) if choice else self._main
         separate = self._summary if self._summary != endpoint else None
-        return Setup(
+        return AgentOptions(
             model=await self._model(endpoint),
             policy=settings.compression,
             summary_model=await self._model(separate) if separate else None,
@@ -100,7 +100,7 @@ class Models:
             return self._config.settings.auxiliary.compression.context_length
         return None
 
-    async def _limits(self, endpoint: Endpoint) -> Limits:
+    async def _limits(self, endpoint: Endpoint) -> ModelLimits:
         limits = await discover(endpoint, self._configured_window(endpoint))
         neighbour = endpoint.base_url == self._main.base_url and endpoint != self._summary
         usual = self._config.settings.model.context_length
@@ -121,7 +121,7 @@ class Models:
             )
         return self._load_embedded(replace(endpoint, model=embedded.FALLBACK_MODEL), window)
 
-    def _check_summariser(self, setup: Setup) -> None:
+    def _check_summariser(self, setup: AgentOptions) -> None:
         model = setup.summary_model
         allowed = self._config.settings.auxiliary.compression.allow_small_context
         if model and model.limits.window < _LEAST_SUMMARISER and not allowed:

@@ -134,12 +134,12 @@ class Console(Platform):
         return f"Saved {file}"
 
 
-def harmless(text: str) -> str:
+def strip_control(text: str) -> str:
     return text.translate(_CONTROL)
 
 
 def _write(text: str) -> None:
-    print(harmless(text), end="", flush=True)
+    print(strip_control(text), end="", flush=True)
 
 
 async def _piped() -> AsyncIterator[str]:

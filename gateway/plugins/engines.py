@@ -9,9 +9,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from agent.engines.loader import Registration, in_folder, installed
-from agent.engines.plugin_engine import Guest
-from agent.engines.registry import COMPRESSOR, BrokenPlugin, Offer, find_engine, load, try_out
-from agent.engines.threads import run_apart
+from agent.engines.plugin_engine import PluginEngine
+from agent.engines.registry import (
+    COMPRESSOR,
+    BrokenPlugin,
+    EngineSpec,
+    check_plugin,
+    find_engine,
+    load,
+)
+from agent.engines.threads import run_in_thread
 from agent.errors import ThreadkeepError
 from agent.messages import Message
 from gateway.config.home import Config, Home
@@ -24,17 +31,17 @@ _HOOK_SECONDS = 10
 _LEAST_SECONDS = 1
 
 
-async def usable_engine(name: str, home: Home) -> Offer:
+async def usable_engine(name: str, home: Home) -> EngineSpec:
     if not (offer := await find_engine(name, home.plugins)):
         raise ThreadkeepError(
             f"No context engine is named `{name}`; `threadkeep plugins` lists them."
         )
     if offer.plugin:
-        await try_out(offer.plugin)
+        await check_plugin(offer.plugin)
     return offer
 
 
-async def selected_engine(config: Config, say: Callable[[str], None]) -> Offer:
+async def selected_engine(config: Config, say: Callable[[str], None]) -> EngineSpec:
     try:
         return await usable_engine(config.settings.context.engine, config.home)
     except ThreadkeepError as error:
@@ -58,24 +65,24 @@ def _subscribe(registration: Registration, hooks: Hooks) -> None:
     async def call(
         callback: Callable[..., object], _: Registration, details: dict[str, Any]
     ) -> None:
-        await run_apart(partial(callback, **details), _HOOK_SECONDS)
+        await run_in_thread(partial(callback, **details), _HOOK_SECONDS)
 
     for event, callback in registration.hooks:  # A plugin stays loaded while this is held.
         hooks.subscribe(event, partial(call, callback, registration))
 
 
 @dataclass(frozen=True)
-class Visit:
+class PluginSession:
     """A plugin's engine, made for one session, with the hooks that it registered."""
 
-    guest: Guest
+    guest: PluginEngine
     hooks: Hooks
     registration: Registration
     details: dict[str, str]
 
     @classmethod
     async def begin(
-        cls, offer: Offer, config: Config, storage: Path, session: Session, **details: str
+        cls, offer: EngineSpec, config: Config, storage: Path, session: Session, **details: str
     ) -> Self | None:
         try:
             registration = await load(offer.plugin, storage) if offer.plugin else Registration()
@@ -86,7 +93,9 @@ class Visit:
             return None
         seconds = max(config.settings.compression.max_wait_seconds, _LEAST_SECONDS)
         details |= {"hermes_home": str(storage), "conversation_id": str(session.conversation_id)}
-        visit = cls(Guest(registration.engine, offer.name, seconds), Hooks(), registration, details)
+        visit = cls(
+            PluginEngine(registration.engine, offer.name, seconds), Hooks(), registration, details
+        )
         _subscribe(registration, visit.hooks)
         visit.guest.tell("on_session_start", session.id, **details)
         await visit.guest.read_schemas()

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gateway.reports.report import Story
-from gateway.store.usage import Call
+from gateway.reports.report import Report
+from gateway.store.usage import ModelCall
 
 _MOST_BARS = 400
 _GRID_LINES = 5
@@ -14,8 +14,8 @@ _TIME_LABELS = 5
 
 @dataclass(frozen=True)
 class Chart:
-    story: Story
-    bars: list[Call]  # Of very many requests, the largest of each stretch.
+    report: Report
+    bars: list[ModelCall]  # Of very many requests, the largest of each stretch.
     requests: int
     grid: range
 
@@ -23,18 +23,18 @@ class Chart:
     height: ClassVar = 260
 
     @classmethod
-    def of(cls, story: Story) -> "Chart":
-        requests = story.requests
+    def of(cls, report: Report) -> "Chart":
+        requests = report.requests
         stretch = max(math.ceil(len(requests) / _MOST_BARS), 1)
         bars = [
             max(requests[i : i + stretch], key=lambda call: call[1].usage.prompt_tokens)
             for i in range(0, len(requests), stretch)
         ]
         sizes = [spend.usage.prompt_tokens for _, spend in bars]
-        highest = max(_GRID_LINES, story.budget.trigger if story.budget else 0, *sizes)
+        highest = max(_GRID_LINES, report.budget.trigger if report.budget else 0, *sizes)
         unit = 10 ** int(math.log10(highest / _GRID_LINES))
         step = next(unit * n for n in (1, 2, 5, 10) if unit * n * _GRID_LINES >= highest)
-        return cls(story, bars, max(len(requests), 1), range(0, highest + step, step))
+        return cls(report, bars, max(len(requests), 1), range(0, highest + step, step))
 
     @property
     def bar_width(self) -> float:

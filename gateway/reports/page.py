@@ -6,30 +6,30 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from agent.messages import well_formed
+from agent.messages import replace_surrogates
 from agent.providers.pricing import Spend, price
 from agent.providers.wire import Usage
-from gateway.models.describe import counted
+from gateway.models.describe import pluralise
 from gateway.reports.chart import Chart
-from gateway.reports.report import Story
+from gateway.reports.report import Report
 
 
-def render(story: Story) -> str:
+def render(report: Report) -> str:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(number="{:,}".format, counted=counted, time=_time, money=_money)
+    environment.filters.update(number="{:,}".format, counted=pluralise, time=_time, money=_money)
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    spent = [spend for _, spend in story.calls]
+    spent = [spend for _, spend in report.calls]
     page = environment.from_string(template).render(
-        story=story,
-        chart=Chart.of(story),
+        report=report,
+        chart=Chart.of(report),
         spent=spent,
         read=sum(spend.usage.cache_read_tokens for spend in spent),
         sent=sum(spend.usage.prompt_tokens for spend in spent),
         uncached=[_uncached(spend) for spend in spent],
     )
-    return well_formed(page)
+    return replace_surrogates(page)
 
 
 def _time(at: float) -> str:

@@ -19,7 +19,7 @@ from pydantic import (
 
 from agent.errors import ThreadkeepError
 from agent.history.repair import repair
-from agent.messages import Json, Message, ToolCall, calls_of, note, tool_call, well_formed
+from agent.messages import Json, Message, ToolCall, calls_of, note, replace_surrogates, tool_call
 
 _LARGEST_FILE = 200_000_000
 _SPACE = re.compile(r"[\s\ufeff]*")
@@ -44,7 +44,7 @@ class _Function(_Loose):
     arguments: str | Json | None = None
 
 
-class _Call(_Loose):
+class _RecordedToolCall(_Loose):
     id: str | None = None
     function: _Function
 
@@ -56,7 +56,7 @@ class _Said(_Loose):
     ]
     content: str | list[Json | str] | None = None
     name: str | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[_RecordedToolCall] | None = None
     function_call: _Function | None = None
     tool_call_id: str | None = None
     time: datetime | None = Field(None, validation_alias=AliasChoices("timestamp", "created_at"))
@@ -145,7 +145,9 @@ def _message(said: _Said, number: int) -> Message:
         message["speaker"] = said.name
     if said.time:
         message["at"] = said.time.replace(tzinfo=said.time.tzinfo or UTC).timestamp()
-    calls = said.tool_calls or ([_Call(function=said.function_call)] if said.function_call else [])
+    calls = said.tool_calls or (
+        [_RecordedToolCall(function=said.function_call)] if said.function_call else []
+    )
     if calls and role == "assistant":
         message["tool_calls"] = [_call(call, f"call_{number}_{i}") for i, call in enumerate(calls)]
     return message
@@ -154,10 +156,10 @@ def _message(said: _Said, number: int) -> Message:
 def _text(said: _Said) -> str:
     parts = said.content if isinstance(said.content, list) else [said.content or ""]
     texts = (p if isinstance(p, str) else p.get("text", f"[{p.get('type')}]") for p in parts)
-    return well_formed("\n\n".join(map(str, texts)))
+    return replace_surrogates("\n\n".join(map(str, texts)))
 
 
-def _call(call: _Call, spare_id: str) -> ToolCall:
+def _call(call: _RecordedToolCall, spare_id: str) -> ToolCall:
     given = call.function.arguments or {}
     arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
     return tool_call(call.id or spare_id, call.function.name, arguments)

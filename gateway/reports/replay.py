@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent.clock import REAL_TIME
-from agent.context.context import Context, Setup
+from agent.context.context import AgentOptions, Context
 from agent.events import Failed
 from agent.messages import Json, Message
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
-from agent.providers.windows import Limits, offline_limits
+from agent.providers.windows import ModelLimits, offline_limits
 from agent.tokens import TOKENIZER
 from agent.tools.registry import Tool, ToolResult
 from gateway.config.home import Config
@@ -20,11 +20,11 @@ from gateway.config.schema import LimitSettings
 from gateway.conversation.conversation import SYSTEM
 from gateway.envelopes import Chat
 from gateway.models.endpoints import NoModel, main_endpoint
-from gateway.models.registry import Models, Say
-from gateway.plugins.engines import Visit, usable_engine
+from gateway.models.registry import ModelRegistry, Say
+from gateway.plugins.engines import PluginSession, usable_engine
 from gateway.reports.recording import Recording
-from gateway.reports.report import Story, read_story
-from gateway.reports.simulation import ReplayClock, StandIn
+from gateway.reports.report import Report, read_report
+from gateway.reports.simulation import ReplayClock, SimulatedServer
 from gateway.store import chats
 from gateway.store.db.database import open_database
 from gateway.store.transcript import Storage, StoredTranscript
@@ -41,7 +41,7 @@ class Replay:
     window: int | None = None
     summarise: bool = False  # Whether to ask the configured summariser, which costs money.
 
-    async def run(self, recording: Recording, advance: Callable[[], None]) -> Story:
+    async def run(self, recording: Recording, advance: Callable[[], None]) -> Report:
         first = next((m["at"] for m in recording.messages if "at" in m), REAL_TIME.now())
         clock = ReplayClock(first)
         engine = await usable_engine(self.config.settings.context.engine, self.config.home)
@@ -53,7 +53,9 @@ class Replay:
                 conversation = await chats.conversation_of(database, Chat("console", "replay"))
                 system = recording.system or SYSTEM
                 transcript = await StoredTranscript.open(storage, conversation, system)
-                visit = await Visit.begin(engine, self.config, Path(folder), transcript.session)
+                visit = await PluginSession.begin(
+                    engine, self.config, Path(folder), transcript.session
+                )
                 tools = [Tool(schema, _unused) for schema in recording.tools]
                 context = Context(transcript, setup, tools, visit.guest if visit else None)
                 for message in recording.messages:
@@ -62,11 +64,11 @@ class Replay:
                         await self._answer(context, message, server, clock)
                     await transcript.append(message)
                     advance()
-                story = await read_story(database, transcript.session)
-        return replace(story, title=recording.name, budget=context.budget, note=self._note(setup))
+                report = await read_report(database, transcript.session)
+        return replace(report, title=recording.name, budget=context.budget, note=self._note(setup))
 
     async def _answer(
-        self, context: Context, reply: Message, server: StandIn, clock: ReplayClock
+        self, context: Context, reply: Message, server: SimulatedServer, clock: ReplayClock
     ) -> None:
         await context.recall()
         if isinstance(outcome := await context.prepare(), Failed):
@@ -74,23 +76,23 @@ class Replay:
         clock.time += _INSTANT  # Only its time places a compaction among the requests.
         context.observe(server.usage(context.request(), reply))
 
-    async def _setup(self, clock: ReplayClock) -> tuple[Setup, StandIn]:
+    async def _setup(self, clock: ReplayClock) -> tuple[AgentOptions, SimulatedServer]:
         settings = self.config.settings
         policy = settings.compression.model_copy(update={"background": False, "enabled": True})
         if self.summarise:
-            real = await (await Models.start(self.config, REAL_TIME, self.say)).setup()
-            server = StandIn(real.model.endpoint, clock, await TOKENIZER.counter())
+            real = await (await ModelRegistry.start(self.config, REAL_TIME, self.say)).setup()
+            server = SimulatedServer(real.model.endpoint, clock, await TOKENIZER.counter())
             main = real.model.within(self.window or real.model.limits.window)
             summariser = real.summary_model or real.model
         else:
-            server = StandIn(_endpoint(self.config), clock, await TOKENIZER.counter())
+            server = SimulatedServer(_endpoint(self.config), clock, await TOKENIZER.counter())
             window = self.window or settings.model.context_length
-            limits = Limits(window) if window else await offline_limits(server.endpoint)
+            limits = ModelLimits(window) if window else await offline_limits(server.endpoint)
             main, summariser = Model(server.endpoint, limits, server.wire), None
         ttl = settings.prompt_caching.cache_ttl
-        return Setup(main, policy, summariser, ttl, clock, settings.memory.recall), server
+        return AgentOptions(main, policy, summariser, ttl, clock, settings.memory.recall), server
 
-    def _note(self, setup: Setup) -> str:
+    def _note(self, setup: AgentOptions) -> str:
         writer = setup.summary_model
         return (
             f"A replay with the {self.config.settings.context.engine} engine and "

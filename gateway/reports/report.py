@@ -26,7 +26,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Cut:
+class CompactionDetail:
     number: int
     compaction: Compaction
     requests_before: int
@@ -38,29 +38,33 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Story:
+class Report:
     title: str
-    calls: list[usage.Call]
-    cuts: list[Cut]
+    calls: list[usage.ModelCall]
+    cuts: list[CompactionDetail]
     budget: Budget | None = None
     note: str = ""
 
     @property
-    def requests(self) -> list[usage.Call]:
+    def requests(self) -> list[usage.ModelCall]:
         return [call for call in self.calls if call[1].purpose == "reply"]
 
 
-async def read_story(database: Database, session: Session) -> Story:
-    story = Story(redact(session.title or "A session"), await usage.history(database, session), [])
-    times = [at for at, _ in story.requests]
-    every = await compactions.history(database, session.thread_id)
+async def read_report(database: Database, session: Session) -> Report:
+    report = Report(
+        redact(session.title or "A session"), await usage.history(database, session), []
+    )
+    times = [at for at, _ in report.requests]
+    every = await compactions.history(database, session.lineage_id)
     for number, compaction in enumerate(every, 1):
         recent = number > len(every) - _MOST_IN_DETAIL
         before, after = await compactions.views(database, compaction) if recent else ([], [])
         summary = "\n\n".join(text_of(m) for m in after if m.get("origin") == "summary")
         place = bisect_right(times, compaction.at)
-        story.cuts.append(Cut(number, compaction, place, _lines(before, after), redact(summary)))
-    return story
+        report.cuts.append(
+            CompactionDetail(number, compaction, place, _lines(before, after), redact(summary))
+        )
+    return report
 
 
 def _lines(before: list[Message], after: list[Message]) -> list[Line]:

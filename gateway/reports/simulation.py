@@ -24,7 +24,7 @@ class ReplayClock(Clock):
 
 
 @dataclass
-class StandIn:
+class SimulatedServer:
     """Reports the usage that a server with a prefix cache would, and writes empty summaries."""
 
     endpoint: Endpoint

@@ -69,7 +69,9 @@ class Lanes(Generic[K]):
 
 
 @asynccontextmanager
-async def beside(*work: Coroutine[Any, Any, object]) -> AsyncIterator[list[asyncio.Task[object]]]:
+async def background_tasks(
+    *work: Coroutine[Any, Any, object],
+) -> AsyncIterator[list[asyncio.Task[object]]]:
     """Run these for as long as the block does."""
     tasks = list(map(asyncio.create_task, work))
     try:
@@ -82,6 +84,6 @@ async def beside(*work: Coroutine[Any, Any, object]) -> AsyncIterator[list[async
 
 async def first_of(*work: Coroutine[Any, Any, object]) -> None:
     """Run these until one of them ends or fails."""
-    async with beside(*work) as tasks:
+    async with background_tasks(*work) as tasks:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()

@@ -7,7 +7,7 @@ from agent.clock import Clock
 _MOST_KEYS = 10_000
 
 
-class Rate:
+class RateLimit:
     """A burst of `count` is allowed, and then that many in every `seconds`."""
 
     def __init__(self, count: int, seconds: float, clock: Clock) -> None:

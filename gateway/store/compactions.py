@@ -25,20 +25,22 @@ class Compaction:
 
 
 @dataclass(frozen=True)
-class Undoing:
+class UndoPlan:
     compaction: Compaction
     messages: list[Message]  # The view before it, and then everything said since.
 
 
-def record(sql: Connection, thread_id: str, result: Compacted, now: float, **place: object) -> None:
+def record(
+    sql: Connection, lineage_id: str, result: Compacted, now: float, **place: object
+) -> None:
     sizes = {"tokens_before": result.tokens_before, "tokens_after": result.tokens_after}
     views: dict[str, object] = {"rows_before": [], "rows_after": [], **place}
-    sql.execute(insert(compactions), {"thread_id": thread_id, "at": now, **sizes, **views})
+    sql.execute(insert(compactions), {"lineage_id": lineage_id, "at": now, **sizes, **views})
 
 
 @reads
-def history(sql: Connection, thread_id: str) -> list[Compaction]:
-    query = select(compactions).filter_by(thread_id=thread_id).order_by(compactions.c.id)
+def history(sql: Connection, lineage_id: str) -> list[Compaction]:
+    query = select(compactions).filter_by(lineage_id=lineage_id).order_by(compactions.c.id)
     return list(map(_compaction, sql.execute(query)))
 
 
@@ -48,14 +50,14 @@ def views(sql: Connection, compaction: Compaction) -> tuple[list[Message], list[
 
 
 @reads
-def undoing(sql: Connection, thread_id: str, view: list[Message]) -> Undoing | None:
+def plan_undo(sql: Connection, lineage_id: str, view: list[Message]) -> UndoPlan | None:
     """What undoing the last compaction would give."""
-    query = select(compactions).filter_by(thread_id=thread_id, undone_at=None, boundary=None)
+    query = select(compactions).filter_by(lineage_id=lineage_id, undone_at=None, boundary=None)
     if not (row := sql.execute(query.order_by(compactions.c.id.desc()).limit(1)).first()):
         return None
     newest = max(*row.rows_before, *row.rows_after)
     since = [message for message in view if message["id"] > newest]
-    return Undoing(_compaction(row), rows.load(sql, row.rows_before) + since)
+    return UndoPlan(_compaction(row), rows.load(sql, row.rows_before) + since)
 
 
 def mark_undone(sql: Connection, compaction: Compaction, now: float) -> None:

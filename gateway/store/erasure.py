@@ -41,7 +41,7 @@ def _delete_conversation(sql: Connection, conversation_id: int, chat: Chat) -> N
     index.remove(sql, conversation_id)
     sql.execute(delete(messages).where(messages.c.session_id.in_(own)))
     for table in (schema.nodes, schema.compactions):
-        sql.execute(delete(table).where(table.c.thread_id.in_(own)))
+        sql.execute(delete(table).where(table.c.lineage_id.in_(own)))
     scoped = standing.c.scope.in_([str(conversation_id), audience]) | standing.c.scope.in_(own)
     sql.execute(delete(standing).where(scoped))
     for table in schema.PERSONAL:
@@ -77,7 +77,7 @@ def _erase_from_group(sql: Connection, conversation_id: int, identities: Collect
             changed["content"] = _ERASED
         if changed != {"extra": row.extra}:
             sql.execute(update(messages).filter_by(id=row.id).values(changed))
-    sql.execute(delete(schema.nodes).where(schema.nodes.c.thread_id.in_(own)))
+    sql.execute(delete(schema.nodes).where(schema.nodes.c.lineage_id.in_(own)))
     names = {
         row.extra["speaker"].split()[0]
         for row in every

@@ -34,24 +34,24 @@ class ForeignSession:
 
 
 @dataclass(frozen=True)
-class Lineage:
+class ForeignLineage:
     chat: Chat
     sessions: list[ForeignSession]
 
 
 @writes
-def add(sql: Connection, lineage: Lineage, system: Message) -> tuple[int, int]:
+def add(sql: Connection, lineage: ForeignLineage, system: Message) -> tuple[int, int]:
     """Count the new sessions and messages. Once a chat has gone on here, its view is ours."""
-    key, thread = chats.conversation_id(sql, lineage.chat), lineage.sessions[0].columns["id"]
+    key, lineage_id = chats.conversation_id(sql, lineage.chat), lineage.sessions[0].columns["id"]
     stored = sql.execute(
-        select(messages).join(sessions).where(sessions.c.thread_id == thread)
+        select(messages).join(sessions).where(sessions.c.lineage_id == lineage_id)
     ).all()
     known = {row.extra["imported"]: row for row in stored if "imported" in row.extra}
     gone_on = any("imported" not in row.extra and row.role != "system" for row in stored)
     ids = {theirs: row.id for theirs, row in known.items()}
     new_sessions = new_messages = 0
     for session in lineage.sessions:
-        new_sessions += _save_session(sql, session, key, thread, system, gone_on)
+        new_sessions += _save_session(sql, session, key, lineage_id, system, gone_on)
         for row in session.rows:
             flags = (
                 {"active": 0, "compacted": 1}
@@ -64,12 +64,17 @@ def add(sql: Connection, lineage: Lineage, system: Message) -> tuple[int, int]:
             if not (row.id in known and gone_on):
                 sql.execute(update(messages).filter_by(id=ids[row.id]).values(flags))
     if not gone_on:
-        _make_current(sql, key, thread, lineage.sessions[-1])
+        _make_current(sql, key, lineage_id, lineage.sessions[-1])
     return new_sessions, new_messages
 
 
 def _save_session(
-    sql: Connection, session: ForeignSession, key: int, thread: str, system: Message, gone_on: bool
+    sql: Connection,
+    session: ForeignSession,
+    key: int,
+    lineage_id: str,
+    system: Message,
+    gone_on: bool,
 ) -> bool:
     columns = dict(session.columns)
     if sql.scalar(select(sessions.c.id).filter_by(id=columns["id"])):
@@ -81,7 +86,7 @@ def _save_session(
     columns |= {
         "parent_session_id": sql.scalar(parent),
         "conversation_id": key,
-        "thread_id": thread,
+        "lineage_id": lineage_id,
     }
     sql.execute(insert(sessions), columns | {"writer": ""})
     rows.add(sql, columns["id"], system, columns["started_at"])
@@ -99,7 +104,7 @@ def _add_row(
     return int(sql.scalars(newest.order_by(messages.c.id.desc()).limit(1)).one())
 
 
-def _make_current(sql: Connection, key: int, thread: str, last: ForeignSession) -> None:
+def _make_current(sql: Connection, key: int, lineage_id: str, last: ForeignSession) -> None:
     """The chat goes on where it stood, unless it already has a session that began here."""
     pointed = select(sessions).join(conversations, conversations.c.session_id == sessions.c.id)
     now = sql.execute(pointed.where(conversations.c.id == key)).first()
@@ -109,7 +114,7 @@ def _make_current(sql: Connection, key: int, thread: str, last: ForeignSession) 
         .where(messages.c.role != "system")
     )
     ours = any("imported" not in extra for extra in sql.scalars(said))
-    newer = not now or now.thread_id == thread or now.started_at <= last.columns["started_at"]
+    newer = not now or now.lineage_id == lineage_id or now.started_at <= last.columns["started_at"]
     if not (ours or last.columns["end_reason"]) and newer:
         sql.execute(update(conversations).filter_by(id=key).values(session_id=last.columns["id"]))
         sql.execute(update(sessions).filter_by(id=last.columns["id"]).values(state={}))

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, exists, func, insert, select, update
 
-from gateway.envelopes import Accepted, Incoming, Post
+from gateway.envelopes import InboxItem, Incoming, Post
 from gateway.store import chats, outbox
 from gateway.store.db import schema
 from gateway.store.db.database import reads, writes
@@ -43,7 +43,7 @@ _WAITING = (
 
 @dataclass(frozen=True)
 class Backlog:
-    items: list[Accepted]
+    items: list[InboxItem]
     writer: str | None = None  # Of the conversation's session.
     shared: bool = False  # With the terminal, which is another process.
 
@@ -54,7 +54,7 @@ class Backlog:
 
 def add(
     sql: Connection, message: Incoming, told: Sequence[Post] = (), done: bool = False
-) -> Accepted | None:
+) -> InboxItem | None:
     """Store a message and what is said about it at once, unless it has been delivered before."""
     identity = {"platform": message.chat.platform, "key": message.key}
     if sql.scalar(_SEEN, identity):
@@ -65,7 +65,7 @@ def add(
         _ADD, {**identity, **state, "conversation_id": conversation_id}
     ).scalar_one()
     outbox.add(sql, message.chat, told)
-    item = Accepted(item_id, conversation_id, message)
+    item = InboxItem(item_id, conversation_id, message)
     if not done and (listener := sql.info.get("on_message")):
         listener(sql, item)
     return item
@@ -77,7 +77,7 @@ def waiting(sql: Connection, conversation_id: int, platforms: Collection[str]) -
         _WAITING, {"conversation": conversation_id, "platforms": list(platforms)}
     ).all()
     items = [
-        Accepted(
+        InboxItem(
             row.id,
             conversation_id,
             to_incoming(row.message),
@@ -106,7 +106,7 @@ def sizes(sql: Connection) -> tuple[int, int]:
 
 
 @writes
-def merge(sql: Connection, items: Sequence[Accepted], whole: Incoming) -> Accepted:
+def merge(sql: Connection, items: Sequence[InboxItem], whole: Incoming) -> InboxItem:
     """The first of them becomes the whole, and the others are done with."""
     sql.execute(_OPEN.values(message=asdict(whole)), {"item": items[0].id})
     sql.execute(_CLOSE, [{"item": item.id} for item in items[1:]])
@@ -114,18 +114,18 @@ def merge(sql: Connection, items: Sequence[Accepted], whole: Incoming) -> Accept
 
 
 @writes
-def count_attempt(sql: Connection, item: Accepted) -> None:
+def count_attempt(sql: Connection, item: InboxItem) -> None:
     sql.execute(_COUNT, {"item": item.id}).close()
 
 
-def begin(sql: Connection, item: Accepted) -> tuple[int | None, bool]:
+def begin(sql: Connection, item: InboxItem) -> tuple[int | None, bool]:
     """Which attempt is starting, if any, and whether the message has yet to be stored."""
     if attempt := sql.scalar(_STORE, {"item": item.id}):
         return attempt, True
     return sql.scalar(_COUNT, {"item": item.id}), False
 
 
-def close_item(sql: Connection, item: Accepted, reply: Sequence[Post] = ()) -> bool:
+def close_item(sql: Connection, item: InboxItem, reply: Sequence[Post] = ()) -> bool:
     """Mark a message as answered and queue the reply. Only the first call has any effect."""
     if closed := bool(sql.execute(_CLOSE, {"item": item.id}).rowcount):
         posts = [replace(post, reply_to=item.message.reply_to) for post in reply[:1]]

@@ -8,9 +8,9 @@ from procrastinate import App, SyncPsycopgConnector
 from procrastinate.jobs import Job
 from sqlalchemy import Connection, text
 
-from gateway.envelopes import Accepted, name_in
+from gateway.envelopes import InboxItem, command_name
 from gateway.store.db.database import reads, writes
-from gateway.store.sessions import Dismissed
+from gateway.store.sessions import LeaseLost
 
 CHANNEL = "threadkeep"
 TURN, COMPACTION = "turn", "compaction"
@@ -31,11 +31,11 @@ def _defer(sql: Connection, task: str, conversation_id: int) -> None:
     )
 
 
-def on_message(sql: Connection, item: Accepted) -> None:
+def on_message(sql: Connection, item: InboxItem) -> None:
     if item.message.chat.platform == "console":  # The terminal answers its own.
         return
     _defer(sql, TURN, item.conversation_id)
-    if name_in(item.message.text) == "stop":
+    if command_name(item.message.text) == "stop":
         _signal(sql, "stop", item.conversation_id, item.id)
 
 
@@ -68,7 +68,7 @@ class Fence:
             self.job.attempts,
             "doing",
         ):
-            raise Dismissed
+            raise LeaseLost
 
 
 @reads

@@ -14,7 +14,7 @@ _LONGEST_OPENING = 50
 
 
 @dataclass(frozen=True)
-class Thread:
+class Lineage:
     session: Session  # Its latest.
     requests: int
     opening: str  # The first thing that a person said in it.
@@ -32,28 +32,30 @@ class Thread:
 
 
 @reads
-def threads(sql: Connection, /, **owner: object) -> list[Thread]:
+def lineages(sql: Connection, /, **owner: object) -> list[Lineage]:
     """In the order in which they began."""
     latest = (
         select(sessions)
         .filter_by(**owner)
         .where(sessions.c.end_reason.is_distinct_from("compression"))
     )
-    first_row = select(func.min(messages.c.id)).where(messages.c.session_id == sessions.c.thread_id)
+    first_row = select(func.min(messages.c.id)).where(
+        messages.c.session_id == sessions.c.lineage_id
+    )
     found = sql.execute(latest.order_by(first_row.scalar_subquery())).all()
-    return [_thread(sql, to_session(row), row.started_at) for row in found]
+    return [_lineage(sql, to_session(row), row.started_at) for row in found]
 
 
-def _thread(sql: Connection, session: Session, started_at: float) -> Thread:
-    said = rows.originals(thread_id=session.thread_id).where(messages.c.origin == "person")
+def _lineage(sql: Connection, session: Session, started_at: float) -> Lineage:
+    said = rows.originals(lineage_id=session.lineage_id).where(messages.c.origin == "person")
     figures = said.with_only_columns(func.count(), func.max(messages.c.created_at)).order_by(None)
     count, last_at = sql.execute(figures).one()
     opening = sql.scalar(said.with_only_columns(messages.c.content).limit(1))
-    ids = sql.scalars(select(sessions.c.id).filter_by(thread_id=session.thread_id))
-    return Thread(session, count, opening or "", last_at or started_at, list(ids))
+    ids = sql.scalars(select(sessions.c.id).filter_by(lineage_id=session.lineage_id))
+    return Lineage(session, count, opening or "", last_at or started_at, list(ids))
 
 
 @reads
-def everything_said(sql: Connection, /, **owner: object) -> list[tuple[float, Message]]:
+def all_originals(sql: Connection, /, **owner: object) -> list[tuple[float, Message]]:
     found = sql.execute(rows.originals(**owner))
     return [(row.created_at, rows.to_message(row)) for row in found if "standing" not in row.extra]

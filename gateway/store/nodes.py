@@ -5,24 +5,24 @@ from dataclasses import asdict, replace
 
 from sqlalchemy import Connection, insert, select
 
-from agent.messages import well_formed
+from agent.messages import replace_surrogates
 from agent.session.transcript import Node
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import nodes
 
 
 @writes
-def add(sql: Connection, thread_id: str, node: Node) -> Node:
-    row = {**asdict(node), "text": well_formed(node.text), "thread_id": thread_id}
+def add(sql: Connection, lineage_id: str, node: Node) -> Node:
+    row = {**asdict(node), "text": replace_surrogates(node.text), "lineage_id": lineage_id}
     del row["id"]
     return replace(node, id=sql.execute(insert(nodes).returning(nodes.c.id), row).scalar_one())
 
 
 @reads
-def load(sql: Connection, thread_id: str, ids: Sequence[int]) -> list[Node]:
+def load(sql: Connection, lineage_id: str, ids: Sequence[int]) -> list[Node]:
     wanted = nodes.c.id.in_([each for each in ids if 0 < each < 2**31])
     found = {
         row.id: Node(row.text, row.first, row.last, row.depth, tuple(row.children), row.id)
-        for row in sql.execute(select(nodes).filter_by(thread_id=thread_id).where(wanted))
+        for row in sql.execute(select(nodes).filter_by(lineage_id=lineage_id).where(wanted))
     }
     return [found[each] for each in ids if each in found]

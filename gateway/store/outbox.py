@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from agent.redaction import hide_known
-from gateway.envelopes import Chat, Outgoing, Post
+from gateway.envelopes import Chat, OutboxItem, Post
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import outbox
 
@@ -30,9 +30,9 @@ post = writes(add)
 
 
 @reads
-def unsent(sql: Connection, chat: Chat) -> list[Outgoing]:
+def unsent(sql: Connection, chat: Chat) -> list[OutboxItem]:
     return [
-        Outgoing(
+        OutboxItem(
             row.id, row.key, _POST.validate_python(row.post | {"data": row.data}), row.parts_sent
         )
         for row in sql.execute(_UNSENT, vars(chat))
@@ -46,10 +46,10 @@ def unsent_chats(sql: Connection, platforms: Collection[str]) -> list[Chat]:
 
 
 @writes
-def record_progress(sql: Connection, message: Outgoing, parts_sent: int) -> None:
+def record_progress(sql: Connection, message: OutboxItem, parts_sent: int) -> None:
     sql.execute(update(outbox).filter_by(id=message.id).values(parts_sent=parts_sent))
 
 
 @writes
-def remove(sql: Connection, message: Outgoing) -> None:
+def remove(sql: Connection, message: OutboxItem) -> None:
     sql.execute(_REMOVE, {"row": message.id})

@@ -7,14 +7,14 @@ from typing import Literal
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from agent.messages import well_formed
+from agent.messages import replace_surrogates
 from gateway.envelopes import Chat, Incoming
 from gateway.store import chats
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import codes, people
 
 Role = Literal["owner", "member"]
-Kind = Literal["pair", "claim", "link", "erase"]
+CodeKind = Literal["pair", "claim", "link", "erase"]
 
 _LETTERS = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"  # None looks like another.
 _CODE_LENGTH = 8
@@ -31,7 +31,7 @@ class Person:
 @dataclass(frozen=True)
 class Code:
     code: str
-    kind: Kind
+    kind: CodeKind
     identity: str
     name: str
     chat_id: str
@@ -96,9 +96,9 @@ def link(sql: Connection, first: Code, second: Incoming) -> tuple[int, int]:
 
 
 @writes
-def issue(sql: Connection, kind: Kind, to: Incoming | None, now: float, seconds: float) -> str:
+def issue(sql: Connection, kind: CodeKind, to: Incoming | None, now: float, seconds: float) -> str:
     """A new code, in place of that person's last one of its kind."""
-    about = (to.identity, well_formed(to.speaker), to.chat.id) if to else ("", "", "")
+    about = (to.identity, replace_surrogates(to.speaker), to.chat.id) if to else ("", "", "")
     letters = "".join(secrets.choice(_LETTERS) for _ in range(_CODE_LENGTH))
     sql.execute(delete(codes).where(codes.c.expires_at <= now))
     sql.execute(delete(codes).filter_by(kind=kind, identity=about[0]))
@@ -107,12 +107,12 @@ def issue(sql: Connection, kind: Kind, to: Incoming | None, now: float, seconds:
 
 
 @reads
-def pending(sql: Connection, kind: Kind, now: float) -> list[Code]:
+def pending(sql: Connection, kind: CodeKind, now: float) -> list[Code]:
     query = select(codes).filter_by(kind=kind).where(codes.c.expires_at > now)
     return [Code(*row) for row in sql.execute(query.order_by(codes.c.expires_at))]
 
 
-def _find(sql: Connection, kind: Kind, typed: str, now: float) -> Code | None:
+def _find(sql: Connection, kind: CodeKind, typed: str, now: float) -> Code | None:
     wanted = select(codes).filter_by(kind=kind, code=re.sub("[^A-Z0-9]", "", typed.upper()))
     row = sql.execute(wanted.where(codes.c.expires_at > now)).first()
     return Code(*row) if row else None
@@ -122,7 +122,7 @@ find = reads(_find)
 
 
 @writes
-def redeem(sql: Connection, kind: Kind, typed: str, now: float) -> Code | None:
+def redeem(sql: Connection, kind: CodeKind, typed: str, now: float) -> Code | None:
     found = _find(sql, kind, typed, now)
     used = found and sql.execute(delete(codes).filter_by(code=found.code)).rowcount
     return found if used else None

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from gateway.envelopes import Accepted, Chat, Incoming
+from gateway.envelopes import Chat, InboxItem, Incoming
 from gateway.store import inbox
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import reminders
@@ -70,7 +70,7 @@ def earliest(sql: Connection, platforms: Collection[str]) -> float | None:
 
 
 @writes
-def fire(sql: Connection, platforms: Collection[str], now: float) -> list[Accepted]:
+def fire(sql: Connection, platforms: Collection[str], now: float) -> list[InboxItem]:
     """One that has been missed several times fires once."""
     due = select(reminders).where(reminders.c.due_at <= now, reminders.c.platform.in_(platforms))
     fired = []

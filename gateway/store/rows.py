@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
 
-from agent.messages import Message, text_of, well_formed, without
+from agent.messages import Message, replace_surrogates, text_of, without
 from gateway.store.db.schema import messages, sessions
 
 _MESSAGE_ID = func.coalesce(messages.c.original_id, messages.c.id)
@@ -31,7 +31,7 @@ def add(
     row = {
         "session_id": session_id,
         "role": message["role"],
-        "content": None if content is None else well_formed(text_of(message)),
+        "content": None if content is None else replace_surrogates(text_of(message)),
         "origin": message.get("origin"),
         "position": position,
         "original_id": message.get("id"),

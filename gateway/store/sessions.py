@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
-from agent.session.transcript import State
+from agent.session.transcript import SessionState
 from gateway.store import cursors
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import conversations, sessions
@@ -26,7 +26,7 @@ _SAVE_STATE = update(sessions).filter_by(id=bindparam("session"), writer=bindpar
 class Session:
     id: str
     conversation_id: int
-    thread_id: str
+    lineage_id: str
     parent_session_id: str | None = None
     title: str | None = None
     title_number: int = 1
@@ -34,24 +34,26 @@ class Session:
     writer: str = field(default="", compare=False)
 
 
-class Superseded(Exception):
+class StaleSession(Exception):
     """Someone else has opened or changed the session, so our copy of it is out of date."""
 
 
-class Dismissed(Superseded):
+class LeaseLost(StaleSession):
     """The work has been given to another worker."""
 
 
-def current(sql: Connection, conversation_id: int) -> tuple[Session | None, State, str | None]:
+def current(
+    sql: Connection, conversation_id: int
+) -> tuple[Session | None, SessionState, str | None]:
     """With the conversation's choice of model."""
-    row, blank = sql.execute(_CURRENT, {"conversation": conversation_id}).one(), State()
+    row, blank = sql.execute(_CURRENT, {"conversation": conversation_id}).one(), SessionState()
     if row.id is None:
         return None, blank, row.model
     parts = {name: replace(getattr(blank, name), **saved) for name, saved in row.state.items()}
-    return to_session(row), State(**parts), row.model
+    return to_session(row), SessionState(**parts), row.model
 
 
-def as_json(state: State) -> dict[str, Any]:
+def as_json(state: SessionState) -> dict[str, Any]:
     return {name: vars(part) for name, part in vars(state).items()}
 
 
@@ -69,10 +71,10 @@ def claim(sql: Connection, session: Session) -> Session:
     return replace(session, writer=writer)
 
 
-def save_state(sql: Connection, session: Session, state: State) -> None:
+def save_state(sql: Connection, session: Session, state: SessionState) -> None:
     ours = {"session": session.id, "holder": session.writer, "state": as_json(state)}
     if not sql.execute(_SAVE_STATE, ours).rowcount:
-        raise Superseded
+        raise StaleSession
 
 
 def supersede(sql: Connection, conversation_id: int) -> None:

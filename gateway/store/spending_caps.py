@@ -6,7 +6,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from agent.clock import Clock
-from agent.providers.errors import Kind, ProviderError
+from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.pricing import Spend, price
 from gateway.config.schema import Settings
 from gateway.runtime import metrics
@@ -17,7 +17,7 @@ _FRESH_SECONDS = 10  # What other processes spend is seen this much later.
 _UNLISTED_PRICE = 5.0  # Dollars a million, for a hosted model that is newer than the catalogue.
 
 
-class DailyBudget:
+class SpendingCaps:
     def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
         self._limits, self._zone = settings.limits, ZoneInfo(settings.chat.timezone)
         self._database = database
@@ -36,7 +36,7 @@ class DailyBudget:
         ]:
             if spent >= (cap := getattr(self._limits, name)):
                 raise ProviderError(
-                    Kind.REFUSED,
+                    ErrorKind.REFUSED,
                     f"{whose} budget of ${cap:g} a day is spent. It starts again at midnight "
                     f"({self._zone}), or the owner can raise `limits.{name}`.",
                 )
@@ -70,10 +70,10 @@ class DailyBudget:
 
 
 @dataclass
-class Tab:
+class PendingCharges:
     """Calls that have been charged, and are saved with the next write."""
 
-    budget: DailyBudget
+    budget: SpendingCaps
     payer: str = ""
     charges: list[usage.Charge] = field(default_factory=list)
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from agent.memory.facts import Findings
-from agent.messages import Message, Standing, well_formed
+from agent.memory.facts import ExtractedFacts
+from agent.messages import Message, Standing, replace_surrogates
 from gateway.store import rows, usage
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import conversations, messages, standing
@@ -17,7 +17,9 @@ from gateway.store.sessions import Session
 
 _MOST_UNREAD = 5_000  # An imported archive is not worth paying a model to read whole.
 
-Kind = Literal["pin", "goal", "persona", "timezone", "terminal", "tools", "fact", "forgotten"]
+StandingKind = Literal[
+    "pin", "goal", "persona", "timezone", "terminal", "tools", "fact", "forgotten"
+]
 
 
 _AUDIENCE = select(conversations.c.audience).filter_by(id=bindparam("conversation"))
@@ -28,28 +30,32 @@ _OWN = _OWN.where(
 _ZONE = select(standing.c.text).filter_by(kind="timezone", scope=bindparam("chat"))
 
 
-def _scope(sql: Connection, session: Session, kind: Kind) -> str:
+def _scope(sql: Connection, session: Session, kind: StandingKind) -> str:
     if kind in ("fact", "forgotten"):
         return str(sql.scalar(_AUDIENCE, {"conversation": session.conversation_id}))
-    return session.thread_id if kind in ("goal", "tools") else str(session.conversation_id)
+    return session.lineage_id if kind in ("goal", "tools") else str(session.conversation_id)
 
 
 def _texts(sql: Connection, session: Session) -> dict[str, list[str]]:
     key, texts = session.conversation_id, defaultdict(list)
     for kind, text in sql.execute(
-        _OWN, {"conversation": key, "chat": str(key), "thread": session.thread_id}
+        _OWN, {"conversation": key, "chat": str(key), "thread": session.lineage_id}
     ):
         texts[kind].append(text)
     return texts
 
 
 def _change(
-    sql: Connection, session: Session, kind: Kind, add: Sequence[str], remove: Collection[str] = ()
+    sql: Connection,
+    session: Session,
+    kind: StandingKind,
+    add: Sequence[str],
+    remove: Collection[str] = (),
 ) -> None:
     place = {"kind": kind, "scope": _scope(sql, session, kind)}
     sql.execute(delete(standing).filter_by(**place).where(standing.c.text.in_(remove)))
     present = set(sql.scalars(select(standing.c.text).filter_by(**place)))
-    for text in dict.fromkeys(map(well_formed, add)):
+    for text in dict.fromkeys(map(replace_surrogates, add)):
         if text not in present:
             sql.execute(insert(standing), {**place, "text": text})
 
@@ -58,7 +64,7 @@ change = writes(_change)
 
 
 @dataclass(frozen=True)
-class Choices:
+class ChatChoices:
     standing: Standing
     timezone: str
     terminal: str
@@ -66,7 +72,7 @@ class Choices:
 
 
 @reads
-def load(sql: Connection, session: Session) -> Choices:
+def load(sql: Connection, session: Session) -> ChatChoices:
     texts = _texts(sql, session)
     told = Standing(
         pins=texts["pin"],
@@ -75,7 +81,7 @@ def load(sql: Connection, session: Session) -> Choices:
         facts=texts["fact"][::-1],
         forgotten=len(texts["forgotten"]),
     )
-    return Choices(told, *("".join(texts[kind]) for kind in ("timezone", "terminal", "tools")))
+    return ChatChoices(told, *("".join(texts[kind]) for kind in ("timezone", "terminal", "tools")))
 
 
 @reads
@@ -84,7 +90,7 @@ def time_zone(sql: Connection, conversation_id: int) -> str | None:
 
 
 @writes
-def choose(sql: Connection, session: Session, kind: Kind, text: str) -> None:
+def choose(sql: Connection, session: Session, kind: StandingKind, text: str) -> None:
     """For the kinds of which there is one at most."""
     _change(sql, session, kind, [text] if text else [], _texts(sql, session)[kind])
 
@@ -109,7 +115,11 @@ def unread(sql: Connection, conversation_id: int) -> list[Message]:
 
 @writes
 def learn(
-    sql: Connection, session: Session, found: Findings, through: int, calls: list[usage.Charge]
+    sql: Connection,
+    session: Session,
+    found: ExtractedFacts,
+    through: int,
+    calls: list[usage.Charge],
 ) -> None:
     forgotten = set(_texts(sql, session)["forgotten"])
     new = [fact for fact in found.new if _fingerprint(fact) not in forgotten]
@@ -120,4 +130,4 @@ def learn(
 
 
 def _fingerprint(fact: str) -> str:
-    return hashlib.sha256(well_formed(fact).casefold().rstrip(".。").encode()).hexdigest()
+    return hashlib.sha256(replace_surrogates(fact).casefold().rstrip(".。").encode()).hexdigest()

@@ -12,11 +12,11 @@ from agent.clock import Clock
 from agent.events import Compacted, Skipped
 from agent.messages import Message, Standing
 from agent.providers.pricing import Spend
-from agent.session.cache_ttl import Rhythm
-from agent.session.loop_guard import Progress
-from agent.session.transcript import Found, Node, Query, State
+from agent.session.cache_ttl import CacheTtl
+from agent.session.loop_guard import LoopGuard
+from agent.session.transcript import Node, SearchQuery, SearchResult, SessionState
 from gateway.config.schema import Settings
-from gateway.envelopes import Accepted, Post
+from gateway.envelopes import InboxItem, Post
 from gateway.store import compactions, inbox, nodes, rows, sessions, usage
 from gateway.store.compactions import Compaction
 from gateway.store.db.database import Database
@@ -24,8 +24,8 @@ from gateway.store.db.schema import messages as messages_table
 from gateway.store.search import index, retrieval
 from gateway.store.search.repair import IndexRepair
 from gateway.store.sessions import Session
-from gateway.store.spending_caps import DailyBudget, Tab
-from gateway.store.standing import Choices
+from gateway.store.spending_caps import PendingCharges, SpendingCaps
+from gateway.store.standing import ChatChoices
 from gateway.store.standing import load as load_choices
 
 P = ParamSpec("P")
@@ -54,7 +54,7 @@ class Storage:
         self.in_place = settings.compression.in_place
         self.settings = settings
         self.index = IndexRepair(database, clock)
-        self.budget = DailyBudget(settings, database, clock)
+        self.budget = SpendingCaps(settings, database, clock)
 
 
 @dataclass
@@ -62,11 +62,11 @@ class StoredTranscript:
     storage: Storage
     session: Session
     messages: list[Message]
-    state: State = field(default_factory=State)
+    state: SessionState = field(default_factory=SessionState)
     model: str | None = None  # What /model had chosen when it was opened.
 
     def __post_init__(self) -> None:
-        self.tab = Tab(self.storage.budget)
+        self.tab = PendingCharges(self.storage.budget)
 
     @classmethod
     async def open(
@@ -97,7 +97,9 @@ class StoredTranscript:
         def switch(sql: Connection) -> StoredTranscript:
             sessions.end(sql, self.session, "new", now := self.storage.clock.now())
             session = sessions.start(sql, self.session.conversation_id, now)
-            state = State(rhythm=Rhythm(self.state.rhythm.ttl, self.state.rhythm.advantage))
+            state = SessionState(
+                rhythm=CacheTtl(self.state.rhythm.ttl, self.state.rhythm.advantage)
+            )
             return StoredTranscript(
                 self.storage, session, [rows.add(sql, session.id, system, now)], state
             )
@@ -115,8 +117,8 @@ class StoredTranscript:
         return await self.open(self.storage, earlier.conversation_id, self.messages[0])
 
     @property
-    def thread_id(self) -> str:
-        return self.session.thread_id
+    def lineage_id(self) -> str:
+        return self.session.lineage_id
 
     async def set_title(self, title: str) -> None:
         await self._write(
@@ -161,7 +163,7 @@ class StoredTranscript:
         self.messages.append(await self._write(add))
 
     @_whole
-    async def begin_turn(self, item: Accepted, said: Sequence[Message]) -> int | None:
+    async def begin_turn(self, item: InboxItem, said: Sequence[Message]) -> int | None:
         """Store what the user said, unless it is there. Return which attempt this is."""
 
         def begin(sql: Connection) -> tuple[int | None, list[Message]]:
@@ -174,16 +176,16 @@ class StoredTranscript:
 
     @_whole
     async def end_turn(
-        self, item: Accepted, messages: Sequence[Message], reply: Sequence[Post]
+        self, item: InboxItem, messages: Sequence[Message], reply: Sequence[Post]
     ) -> None:
         """Store the turn's last messages together with the delivery of its reply."""
-        self.state.progress = Progress()
+        self.state.progress = LoopGuard()
         self.messages += await self._write(
             lambda sql: self._add(sql, messages if inbox.close_item(sql, item, reply) else [])
         )
 
     @_whole
-    async def take_in(self, arrivals: Sequence[tuple[Accepted, Message]]) -> None:
+    async def take_in(self, arrivals: Sequence[tuple[InboxItem, Message]]) -> None:
         """Store messages that get no turn of their own."""
         self.messages += await self._write(
             lambda sql: self._add(sql, [m for item, m in arrivals if inbox.close_item(sql, item)])
@@ -218,7 +220,7 @@ class StoredTranscript:
             view = rows.replace_view(sql, session.id, result.messages + view[len(snapshot) :], now)
             after = rows.view_rows(sql, session.id)
             compactions.record(
-                sql, session.thread_id, result, now, rows_before=before, rows_after=after
+                sql, session.lineage_id, result, now, rows_before=before, rows_after=after
             )
             return session, view, True
 
@@ -235,7 +237,7 @@ class StoredTranscript:
 
         def mark(sql: Connection) -> None:
             sessions.change(sql, session, compactions=session.compactions)
-            compactions.record(sql, session.thread_id, result, now, boundary=last)
+            compactions.record(sql, session.lineage_id, result, now, boundary=last)
 
         await self._write(mark)
         self.session = session
@@ -262,7 +264,7 @@ class StoredTranscript:
     async def standing(self) -> Standing:
         return (await self.choices()).standing
 
-    async def choices(self) -> Choices:
+    async def choices(self) -> ChatChoices:
         found = await load_choices(self.storage.database, self.session)
         usual = self.storage.settings
         return replace(
@@ -279,22 +281,22 @@ class StoredTranscript:
         return next(iter(await self._select(query.where(messages_table.c.id == message_id))), None)
 
     async def between(self, first: int, last: int, most: int | None = None) -> list[Message]:
-        query = rows.originals(thread_id=self.thread_id)
+        query = rows.originals(lineage_id=self.lineage_id)
         return await self._select(query.where(messages_table.c.id.between(first, last)).limit(most))
 
     async def add_node(self, node: Node) -> Node:
-        return await nodes.add(self.storage.database, self.thread_id, node)
+        return await nodes.add(self.storage.database, self.lineage_id, node)
 
     async def nodes(self, ids: Sequence[int]) -> list[Node]:
-        return await nodes.load(self.storage.database, self.thread_id, ids)
+        return await nodes.load(self.storage.database, self.lineage_id, ids)
 
     async def _select(self, query: Any) -> list[Message]:
         return await self.storage.database.read(
             lambda sql: list(map(rows.to_message, sql.execute(query)))
         )
 
-    async def search(self, query: Query) -> Found:
-        scope = self.session.conversation_id, self.thread_id
+    async def search(self, query: SearchQuery) -> SearchResult:
+        scope = self.session.conversation_id, self.lineage_id
         return await self.storage.index.despite_damage(
             lambda: retrieval.search(self.storage.database, *scope, query)
         )

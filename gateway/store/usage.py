@@ -5,13 +5,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, insert, select, text
 
-from agent.providers.pricing import Spend, Tally
+from agent.providers.pricing import Spend, UsageTotal
 from agent.providers.wire import Usage
 from gateway.store.db.database import reads
 from gateway.store.db.schema import people, usage
 from gateway.store.sessions import Session
 
-Call = tuple[float, Spend]  # With the time of its answer.
+ModelCall = tuple[float, Spend]  # With the time of its answer.
 Charge = tuple[float, Spend, str, float]  # Also with who pays, and how many dollars.
 
 _ADD = insert(usage)
@@ -20,16 +20,16 @@ _PRICE_STEP = 8_000  # Prices change with a prompt's size only at multiples of t
 
 
 def add(sql: Connection, session: Session, calls: Iterable[Charge]) -> None:
-    owner = {"conversation_id": session.conversation_id, "thread_id": session.thread_id}
+    owner = {"conversation_id": session.conversation_id, "lineage_id": session.lineage_id}
     for at, spend, payer, dollars in calls:
         values = vars(spend) | owner | {"at": at, "payer": payer, "dollars": dollars}
         sql.execute(_ADD, vars(values.pop("usage")) | values)
 
 
 @reads
-def history(sql: Connection, session: Session) -> list[Call]:
+def history(sql: Connection, session: Session) -> list[ModelCall]:
     query = select(usage).filter_by(
-        conversation_id=session.conversation_id, thread_id=session.thread_id
+        conversation_id=session.conversation_id, lineage_id=session.lineage_id
     )
     return [(row.at, _spend(row)) for row in sql.execute(query.order_by(usage.c.at, usage.c.id))]
 
@@ -43,13 +43,13 @@ def spent_since(sql: Connection, start: float) -> tuple[dict[str, float], dict[s
 
 
 @reads
-def tallies(sql: Connection, /, **owner: object) -> list[Tally]:
+def tallies(sql: Connection, /, **owner: object) -> list[UsageTotal]:
     """The calls, added up wherever they share a price."""
     kind = [usage.c.purpose, usage.c.provider, usage.c.model, usage.c.cache_ttl]
     sums = [func.sum(usage.c[name]).label(name) for name in _COUNTS]
     query = select(*kind, *sums, func.count().label("calls")).select_from(usage).filter_by(**owner)
     grouped = query.group_by(*kind, text(f"(usage.prompt_tokens - 1) / {_PRICE_STEP}"))
-    return [Tally(_spend(row), row.calls) for row in sql.execute(grouped)]
+    return [UsageTotal(_spend(row), row.calls) for row in sql.execute(grouped)]
 
 
 def _spend(row: Row[*tuple[Any, ...]]) -> Spend:

@@ -14,7 +14,7 @@ from gateway.config.home import Config
 NO_SANDBOX = "bubblewrap does not work here, so each command needs an owner's approval."
 
 
-class Toolshed:
+class SharedTools:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._sandbox: asyncio.Task[Sandbox | None] | None = None
@@ -30,8 +30,10 @@ class Toolshed:
 
 
 @asynccontextmanager
-async def open_toolshed(config: Config, say: Callable[[str], None]) -> AsyncIterator[Toolshed]:
-    shed = Toolshed(config)
+async def open_shared_tools(
+    config: Config, say: Callable[[str], None]
+) -> AsyncIterator[SharedTools]:
+    shed = SharedTools(config)
     if config.settings.terminal.enabled:
         say(f"Terminal: on. {'It runs in bubblewrap.' if await shed.sandbox() else NO_SANDBOX}")
     try:

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from agent.context.context import Context, ContextFull, Setup
+from agent.context.context import AgentOptions, Context, ContextFull
 from agent.events import Compacted, TextDelta
 from agent.providers.errors import ProviderError
 from agent.tokens import estimate_messages_tokens_rough as estimate
@@ -254,7 +254,7 @@ async def test_reasoning_goes_back_to_its_issuer_and_to_nobody_else(model):
     for again in (False, True):
         for provider, mark in marks.items():
             model.script = [call("emit", tokens=2)]
-            setup = Setup(connect(model, provider), context.setup.policy)
+            setup = AgentOptions(connect(model, provider), context.setup.policy)
             await converse(Context(context.transcript, setup, [emit]), "go")
             sent = json.dumps(model.turns[-2].body)
             assert [m for m in marks.values() if m in sent] == ([mark] if again else [])

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.clock import REAL_TIME
-from agent.compaction.budget import Policy
-from agent.context.context import Setup
+from agent.compaction.budget import CompactionPolicy
+from agent.context.context import AgentOptions
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
-from agent.providers.windows import Limits
+from agent.providers.windows import ModelLimits
 from agent.providers.wire import Reply
 from agent.tokens import TOKENIZER
 from gateway.config.home import Home
@@ -37,7 +37,9 @@ def factless(window, **policy):
     async def wire(endpoint, request):
         yield Reply(SUMMARY)
 
-    return Setup(Model(Endpoint.of("openai"), Limits(window), wire), Policy(**policy))
+    return AgentOptions(
+        Model(Endpoint.of("openai"), ModelLimits(window), wire), CompactionPolicy(**policy)
+    )
 
 
 @asynccontextmanager

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from statistics import mean
 
-from agent.compaction.budget import Policy, compute_budget
+from agent.compaction.budget import CompactionPolicy, compute_budget
 from agent.context.context import Context
 from agent.context_compressor import ContextCompressor
 from agent.engines.lcm import LosslessEngine
 from agent.events import Compacted
-from agent.memory.recall import quotations
+from agent.memory.recall import find_quotations
 from agent.messages import text_of, tool_call
 from agent.tokens import TOKENIZER
 from agent.tools.session_search import session_search_tool
@@ -19,7 +19,7 @@ from tests.benchmarks.common import Figure, factless, stored_transcript
 from tests.postgres import postgres_server
 from tests.support import exchanges, user
 
-BUDGET = compute_budget(Policy(), "", 200_000)
+BUDGET = compute_budget(CompactionPolicy(), "", 200_000)
 NOTHING_LIVE = [{"role": "user", "content": "", "origin": "summary"}]
 
 
@@ -77,7 +77,7 @@ async def score(talk, engine, tool, server):
 
     async def recalled(text, live):
         transcript.messages = live[:]
-        return await quotations(user(text), live, transcript, BUDGET)
+        return await find_quotations(user(text), live, transcript, BUDGET)
 
     async with stored_transcript(server and server.new_database()) as transcript:
         setup = replace(factless(200_000), builtin=engine)
@@ -96,7 +96,7 @@ async def score(talk, engine, tool, server):
         assert not any(holds(seen, evidence) for _, evidence in talk.questions)
         for question, evidence in talk.questions:
             asked = tool_call("1", tool, json.dumps({"query": question}))
-            result = (await context.toolbox.run(asked)).text
+            result = (await context.tools.run(asked)).text
             assert count(result) <= 1_500
             scores["search"].append(holds(result, evidence))
             scores["recall"].append(holds(await recalled(question, live), evidence))

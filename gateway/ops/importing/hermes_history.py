@@ -14,14 +14,14 @@ from agent.errors import ThreadkeepError
 from agent.messages import Json, Message, ToolCall, calls_of, text_of, tool_call
 from gateway.envelopes import Chat
 from gateway.store.db.copying import read_only
-from gateway.store.imported import ForeignRow, ForeignSession, Lineage
+from gateway.store.imported import ForeignLineage, ForeignRow, ForeignSession
 
 _PARTS = "\0json:"
 _ONE_GO_SECONDS = 0.0001
 _SUMMARIES = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]", "[PRIOR CONTEXT")
 
 
-def lineages(path: Path) -> Iterator[Lineage]:
+def lineages(path: Path) -> Iterator[ForeignLineage]:
     try:
         with closing(read_only(path)) as database:
             database.row_factory = sqlite3.Row
@@ -29,7 +29,7 @@ def lineages(path: Path) -> Iterator[Lineage]:
             found = database.execute("SELECT * FROM sessions ORDER BY started_at")
             for chain in _chains(list(map(dict, found))):
                 sessions = [_session(database, each) for each in chain]
-                yield Lineage(_chat(chain[0]), list(_with_copies_marked(sessions)))
+                yield ForeignLineage(_chat(chain[0]), list(_with_copies_marked(sessions)))
     except (sqlite3.Error, LookupError, ValueError, TypeError) as error:
         raise ThreadkeepError(
             f"{path} cannot be read as Hermes 0.19's database ({error!r})."

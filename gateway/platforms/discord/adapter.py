@@ -17,7 +17,7 @@ from gateway.config.schema import DiscordSettings
 from gateway.envelopes import Attachment
 from gateway.platforms.base import Host, Part, Platform, TryLater, Undeliverable
 from gateway.platforms.discord.client import Client, ShardedClient
-from gateway.platforms.discord.errors import NeedsShards, translated
+from gateway.platforms.discord.errors import NeedsShards, translate_errors
 from gateway.platforms.discord.messages import INTERACTION
 from gateway.platforms.markup import is_plain
 from gateway.platforms.markup.splitting import split_text
@@ -62,7 +62,7 @@ class Discord(Platform):
         await self.close()
         heard_at, self._client = self._client.heard_at, self._kind(self._settings, self._clock)
         self._client.heard_at = heard_at
-        with translated():
+        with translate_errors():
             await self._client.login(self._settings.token or "")
         self._logged_in.set()
         return str(self._client.user)
@@ -93,7 +93,7 @@ class Discord(Platform):
                     tasks, timeout=_WATCH_SECONDS, return_when=asyncio.FIRST_COMPLETED
                 )
                 for task in done:
-                    with translated():
+                    with translate_errors():
                         return task.result()
             raise TryLater("the gateway has gone silent, so it is connecting afresh.")
         finally:
@@ -113,7 +113,7 @@ class Discord(Platform):
 
     async def send(self, chat_id: str, part: Part) -> str:
         channel, reply_to = await self._channel(chat_id), part.reply_to or ""
-        with translated():
+        with translate_errors():
             if reply_to.startswith(INTERACTION):
                 with suppress(discord.HTTPException):  # Its token lasts 15 minutes.
                     return await self._follow_up(reply_to.removeprefix(INTERACTION), part)
@@ -141,20 +141,20 @@ class Discord(Platform):
 
     async def edit(self, chat_id: str, message_id: str, part: Part) -> None:
         message = (await self._channel(chat_id)).get_partial_message(int(message_id))
-        with translated():
+        with translate_errors():
             await message.edit(content=part.text, allowed_mentions=discord.AllowedMentions.none())
 
     async def delete(self, chat_id: str, message_id: str) -> None:
-        with translated():
+        with translate_errors():
             await (await self._channel(chat_id)).get_partial_message(int(message_id)).delete()
 
     async def download(self, attachment: Attachment) -> bytes:
         await self._logged_in.wait()
-        with translated():
+        with translate_errors():
             return await self._client.http.get_from_cdn(attachment.place)
 
     async def typing(self, chat_id: str) -> None:
-        with translated():
+        with translate_errors():
             await (await self._channel(chat_id)).typing()
 
     async def hang_up(self) -> None:

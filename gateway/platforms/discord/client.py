@@ -12,7 +12,7 @@ import discord
 from agent.clock import Clock
 from gateway.config.schema import DiscordSettings
 from gateway.platforms.base import Host, MenuEntry, TryLater, Undeliverable
-from gateway.platforms.discord.errors import translated
+from gateway.platforms.discord.errors import translate_errors
 from gateway.platforms.discord.messages import from_interaction, from_message
 
 log = logging.getLogger(__name__)
@@ -67,17 +67,17 @@ class Client(discord.Client):
         if not (self.host and (incoming := from_interaction(interaction))):
             return
         try:
-            with translated():
+            with translate_errors():
                 await interaction.response.defer(thinking=True)
         except (TryLater, Undeliverable):
             incoming = replace(incoming, reply_to=None)
         if not await self.host.receive(incoming):
-            with suppress(TryLater, Undeliverable), translated():
+            with suppress(TryLater, Undeliverable), translate_errors():
                 await interaction.followup.send("You do not have access to this bot here.")
 
     async def publish(self, menu: list[MenuEntry]) -> None:
         try:
-            with translated():
+            with translate_errors():
                 commands = list(map(_slash_command, menu))
                 await self.http.bulk_upsert_global_commands(self.application_id or 0, commands)
         except (TryLater, Undeliverable) as problem:
@@ -107,7 +107,7 @@ class Client(discord.Client):
             and self._settings.allowed_roles
             and isinstance(message.author, discord.User)
         ):
-            with suppress(Undeliverable), translated():  # History comes without roles.
+            with suppress(Undeliverable), translate_errors():  # History comes without roles.
                 message.author = await message.guild.fetch_member(message.author.id)
         thread, starter = message.channel, None
         opened = f"discord-thread:{thread.id}"
@@ -120,7 +120,7 @@ class Client(discord.Client):
     async def _starter(self, thread: Any, first: discord.Message) -> discord.Message | None:
         """It has the thread's id. In a forum it is inside the thread, and otherwise beside it."""
         for place in (thread.parent_id, thread.id) if first.id != thread.id else ():
-            with suppress(TryLater, Undeliverable), translated():
+            with suppress(TryLater, Undeliverable), translate_errors():
                 return await self.get_partial_messageable(place).fetch_message(thread.id)
         return None
 
@@ -137,11 +137,11 @@ class Client(discord.Client):
             and (channel.last_message_id or 0) > after
         ]
         for user in await host.people("discord"):
-            with suppress(Undeliverable), translated():
+            with suppress(Undeliverable), translate_errors():
                 channels.append(await self.create_dm(discord.Object(int(user))))
         missed = []
         for channel in channels:
-            with suppress(Undeliverable), translated():
+            with suppress(Undeliverable), translate_errors():
                 history = channel.history(limit=None, after=discord.Object(max(after, 1)))
                 missed += [message async for message in history]
         return sorted(missed, key=lambda message: message.id)

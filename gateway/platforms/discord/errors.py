@@ -17,7 +17,7 @@ class NeedsShards(TryLater):
 
 
 @contextmanager
-def translated() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except discord.LoginFailure:

@@ -27,13 +27,13 @@ from telegram import (
 from telegram.request import HTTPXRequest
 
 from agent.clock import REAL_TIME, Clock
-from agent.providers.http import trusted_roots
+from agent.providers.http import ssl_context
 from gateway.config.schema import TelegramSettings
 from gateway.envelopes import Attachment
 from gateway.platforms.base import Host, Part, Platform, TryLater, Undeliverable
 from gateway.platforms.markup import is_plain
 from gateway.platforms.markup.splitting import split_text
-from gateway.platforms.telegram.errors import BadToken, translated
+from gateway.platforms.telegram.errors import BadToken, translate_errors
 from gateway.platforms.telegram.updates import KINDS, hand_over
 from gateway.runtime.lanes import backoff
 
@@ -70,7 +70,7 @@ class Telegram(Platform):
 
     async def identify(self) -> str:
         """Check the token, and return the bot's name."""
-        with translated():
+        with translate_errors():
             me = await self._bot.get_me()
         return f"@{me.username}"
 
@@ -133,7 +133,7 @@ class Telegram(Platform):
             offset, failures = updates[-1].update_id + 1 if updates else None, 0
 
     async def _updates(self, offset: int | None, patient: bool) -> tuple[Update, ...]:
-        with translated():
+        with translate_errors():
             try:
                 async with asyncio.timeout(_POLL_SECONDS + _POLL_MARGIN):
                     seconds = _POLL_SECONDS if patient else min(_POLL_SECONDS, _POLL_MARGIN)
@@ -162,7 +162,7 @@ class Telegram(Platform):
     @asynccontextmanager
     async def _call(self) -> AsyncIterator[None]:
         async with self._slots:
-            with translated():
+            with translate_errors():
                 yield
 
     def split(self, text: str, markdown: bool) -> list[Part]:
@@ -212,7 +212,7 @@ class Telegram(Platform):
             await self._bot.delete_message(_target(chat_id)["chat_id"], int(message_id))
 
     async def download(self, attachment: Attachment) -> bytes:
-        with translated():
+        with translate_errors():
             file = await self._bot.get_file(attachment.place)
             data = await file.download_as_bytearray(pool_timeout=_UPLOAD_SECONDS)
         return bytes(data)
@@ -233,7 +233,7 @@ def _pool(connections: int, seconds: float) -> HTTPXRequest:
         read_timeout=seconds,
         connect_timeout=10,
         pool_timeout=seconds,
-        httpx_kwargs={"verify": trusted_roots()},
+        httpx_kwargs={"verify": ssl_context()},
     )
 
 

@@ -18,7 +18,7 @@ class BadToken(ThreadkeepError, TryLater):
 
 
 @contextmanager
-def translated() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except error.InvalidToken:

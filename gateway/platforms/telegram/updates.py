@@ -9,7 +9,7 @@ from telegram import Bot, CallbackQuery, Message, Update, User
 from agent.clock import REAL_TIME
 from gateway.envelopes import Attachment, Chat, Incoming, Quote
 from gateway.platforms.base import Host, TryLater, Undeliverable
-from gateway.platforms.telegram.errors import translated
+from gateway.platforms.telegram.errors import translate_errors
 
 KINDS = ["message", "callback_query"]
 
@@ -21,7 +21,7 @@ async def hand_over(update: Update, bot: Bot, host: Host) -> None:
     if press := update.callback_query:
         if incoming := _press(press):
             await host.receive(incoming)
-        with suppress(TryLater, Undeliverable), translated():
+        with suppress(TryLater, Undeliverable), translate_errors():
             await press.answer()
     elif message := update.message:
         old = message.migrate_from_chat_id or message.chat.id

@@ -12,7 +12,7 @@ from agent.errors import ThreadkeepError
 from agent.redaction import register_secret
 from gateway.config.schema import TelegramSettings
 from gateway.config.values import host_and_port
-from gateway.platforms.telegram.errors import translated
+from gateway.platforms.telegram.errors import translate_errors
 from gateway.platforms.telegram.updates import KINDS
 
 _HEADER = "X-Telegram-Bot-Api-Secret-Token"
@@ -49,7 +49,7 @@ async def serve_webhook(
                 f"`telegram.webhook_listen` ({settings.webhook_listen}) cannot be used: "
                 f"{error.strerror}."
             ) from error
-        with translated():
+        with translate_errors():
             await bot.set_webhook(
                 settings.webhook_url or "", secret_token=secret, allowed_updates=KINDS
             )

@@ -18,7 +18,7 @@ from psycopg.types.json import set_json_dumps
 from sqlalchemy import Connection, Engine, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 
-from agent.messages import well_formed
+from agent.messages import replace_surrogates
 from gateway.store.db.runner import Runner
 
 _THREADS = 4
@@ -123,7 +123,7 @@ class Postgres:
 
 
 def _as_json(value: Any) -> str:
-    return _NUL_IN_JSON.sub(r"\1\\ufffd", well_formed(json.dumps(value, ensure_ascii=False)))
+    return _NUL_IN_JSON.sub(r"\1\\ufffd", replace_surrogates(json.dumps(value, ensure_ascii=False)))
 
 
 def _storable(given: Any) -> Any:

@@ -44,7 +44,9 @@ sessions = Table(
     Column("id", Text, primary_key=True),
     Column("conversation_id", ForeignKey("conversations.id"), nullable=False, index=True),
     Column("parent_session_id", ForeignKey("sessions.id")),
-    Column("thread_id", Text, nullable=False, index=True),  # The first session of the lineage.
+    Column(
+        "thread_id", Text, key="lineage_id", nullable=False, index=True
+    ),  # The first session of the lineage.
     Column("title", Text),
     Column("title_number", Integer, nullable=False, default=1),
     Column("started_at", Float, nullable=False),
@@ -88,7 +90,7 @@ compactions = Table(
     "compactions",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("thread_id", Text, nullable=False, index=True),
+    Column("thread_id", Text, key="lineage_id", nullable=False, index=True),
     Column("at", Float, nullable=False),
     Column("tokens_before", Integer, nullable=False),
     Column("tokens_after", Integer, nullable=False),
@@ -102,7 +104,7 @@ nodes = Table(
     "nodes",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("thread_id", Text, nullable=False, index=True),
+    Column("thread_id", Text, key="lineage_id", nullable=False, index=True),
     Column("text", Text, nullable=False),
     Column("first", Integer, nullable=False),  # Ids of messages.
     Column("last", Integer, nullable=False),
@@ -127,7 +129,7 @@ usage = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("conversation_id", ForeignKey("conversations.id"), nullable=False),
-    Column("thread_id", Text, nullable=False),
+    Column("thread_id", Text, key="lineage_id", nullable=False),
     Column("at", Float, nullable=False),
     Column("purpose", Text, nullable=False),
     Column("provider", Text, nullable=False),
@@ -140,7 +142,7 @@ usage = Table(
     Column("payer", Text, nullable=False),  # An identity.
     Column("dollars", Float, nullable=False),  # As the caps count it.
     Index("ix_usage_day", "at"),
-    Index("ix_usage_conversation", "conversation_id", "thread_id"),
+    Index("ix_usage_conversation", "conversation_id", "lineage_id"),
 )
 
 inbox = Table(

@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, Engine, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 
-from agent.messages import well_formed
+from agent.messages import replace_surrogates
 from gateway.store.db.runner import Runner
 
 _LOCK_SECONDS = 2
@@ -37,7 +37,7 @@ class Sqlite:
         engine = create_engine(
             URL.create("sqlite", database=str(place)),
             connect_args={"timeout": _LOCK_SECONDS, "isolation_level": None},
-            json_serializer=lambda value: well_formed(json.dumps(value, ensure_ascii=False)),
+            json_serializer=lambda value: replace_surrogates(json.dumps(value, ensure_ascii=False)),
             hide_parameters=True,  # They are people's messages, and errors get logged.
         )
 

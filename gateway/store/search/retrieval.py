@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from agent.messages import full_text
-from agent.session.transcript import Found, Passage, Query
+from agent.session.transcript import Passage, SearchQuery, SearchResult
 from gateway.store import cursors, rows
 from gateway.store.db.database import reads
 from gateway.store.db.schema import messages, passages, sessions
@@ -28,26 +28,28 @@ _NAMED_SPEAKER = 2.0
 _NAMED_MONTH = 2.0
 
 _DETAILS = (
-    select(passages, messages.c.role, messages.c.created_at, sessions.c.thread_id)
+    select(passages, messages.c.role, messages.c.created_at, sessions.c.lineage_id)
     .add_columns(messages.c.extra["speaker"].as_string().label("speaker"))
     .select_from(passages.join(messages, messages.c.id == passages.c.message_id).join(sessions))
 )
 
 
 @reads
-def search(sql: Connection, conversation_id: int, thread_id: str, query: Query) -> Found:
+def search(
+    sql: Connection, conversation_id: int, lineage_id: str, query: SearchQuery
+) -> SearchResult:
     rebuilt_to = cursors.get(sql, index.REBUILDING)
     if rebuilt_to == "0":
-        return Found(partial=True)
+        return SearchResult(partial=True)
     scope = index.passage_ids(sql, conversation_id, query.before)
-    found = _search(sql, scope, thread_id, query)
+    found = _search(sql, scope, lineage_id, query)
     return replace(found, partial=rebuilt_to is not None and int(rebuilt_to) < scope.stop - 1)
 
 
-def _search(sql: Connection, scope: range, thread_id: str, query: Query) -> Found:
+def _search(sql: Connection, scope: range, lineage_id: str, query: SearchQuery) -> SearchResult:
     terms = dict(islice(query_terms(query.text[:_LONGEST_QUERY]).items(), _MOST_TERMS))
     if not scope or not terms:
-        return Found()
+        return SearchResult()
     matches = {term: index.matching(sql, scope, _MOST_MATCHES, [term]) for term in terms}
     weights = {term: terms[term] * _rarity(matches[term], scope) for term in terms}
     complete = _completed(sql, scope, matches)
@@ -58,14 +60,14 @@ def _search(sql: Connection, scope: range, thread_id: str, query: Query) -> Foun
         row
         for row in sql.execute(_DETAILS.where(passages.c.id.in_([i for i in best if i in scope])))
         if row.message_id not in query.skip
-        and (row.thread_id == thread_id or not query.this_thread)
+        and (row.lineage_id == lineage_id or not query.this_lineage)
     ]
     candidates.sort(key=lambda row: (scores[row.id] * _bonus(row, terms), row.id), reverse=True)
     matched = max((own.get(row.id, 0) for row in candidates), default=0)
     if not matched:
-        return Found()
+        return SearchResult()
     telling = not all(map(is_function_word, terms))
-    return Found(
+    return SearchResult(
         _passages(sql, candidates[:_RESULTS]),
         coverage=matched / sum(weights.values()),
         rarity=matched / _rarity([scope.start], scope) if telling else 0,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import regex
 
-from agent.messages import well_formed
+from agent.messages import replace_surrogates
 
 _UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}]+)")
 _WORD = regex.compile(r"[\p{L}\p{N}\p{M}]+")
@@ -27,7 +27,7 @@ _FUNCTION_WORDS = frozenset(
 
 
 def _normal(text: str) -> str:
-    return unicodedata.normalize("NFKC", well_formed(text)).lower()
+    return unicodedata.normalize("NFKC", replace_surrogates(text)).lower()
 
 
 def _pairs(run: str) -> list[str]:

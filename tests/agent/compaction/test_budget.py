@@ -1,11 +1,11 @@
 import pytest
 
-from agent.compaction.budget import Policy, WindowTooSmall, compute_budget
+from agent.compaction.budget import CompactionPolicy, WindowTooSmall, compute_budget
 from agent.context_compressor import resolve_model_threshold
 
 
 def budget(window, model="m", fixed=0, summariser=None, **policy):
-    return compute_budget(Policy(**policy), model, window, fixed, summariser)
+    return compute_budget(CompactionPolicy(**policy), model, window, fixed, summariser)
 
 
 def test_the_worked_numbers_for_a_200_000_window():

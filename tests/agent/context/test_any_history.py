@@ -6,13 +6,13 @@ import json
 from hypothesis import example, given, reject, settings
 from hypothesis import strategies as st
 
-from agent.compaction.budget import Policy, WindowTooSmall
-from agent.context.context import Context, Setup
+from agent.compaction.budget import CompactionPolicy, WindowTooSmall
+from agent.context.context import AgentOptions, Context
 from agent.messages import latest_requests, text_of, tool_call
 from agent.providers import anthropic_messages, chat_completions, responses
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
-from agent.providers.windows import Limits
+from agent.providers.windows import ModelLimits
 from agent.providers.wire import Reply
 from agent.session.transcript import MemoryTranscript
 from agent.tokens import estimate_messages_tokens_rough as estimate
@@ -59,7 +59,7 @@ stretches = st.tuples(requests, st.lists(steps, max_size=10), requests | tool_ro
     lambda parts: [*parts[0], *(message for step in parts[1] for message in step), *parts[2]]
 )
 policies = st.builds(
-    Policy,
+    CompactionPolicy,
     threshold=st.floats(0.05, 1),
     target_ratio=st.floats(0.1, 0.8),
     tail_mode=st.sampled_from(["lean", "legacy"]),
@@ -89,8 +89,8 @@ def assert_every_protocol_accepts(request):
     policies,
     summaries,
 )
-@example([[*exchanges(9), user("last")]], 1_000, 144, Policy(), fake.SUMMARY)
-@example([[user("x " * 50_000)]], 1_000, 1, Policy(), "")
+@example([[*exchanges(9), user("last")]], 1_000, 144, CompactionPolicy(), fake.SUMMARY)
+@example([[user("x " * 50_000)]], 1_000, 1, CompactionPolicy(), "")
 def test_the_compacted_request_is_valid_fits_and_holds_the_latest_request(
     history, window, prompt, policy, summary
 ):
@@ -101,7 +101,9 @@ def test_the_compacted_request_is_valid_fits_and_holds_the_latest_request(
     transcript = MemoryTranscript([{"role": "system", "content": "rule " * prompt}])
     try:
         context = Context(
-            transcript, Setup(Model(Endpoint.of("openai"), Limits(window), wire), policy), [emit]
+            transcript,
+            AgentOptions(Model(Endpoint.of("openai"), ModelLimits(window), wire), policy),
+            [emit],
         )
     except WindowTooSmall:
         reject()

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.compaction.budget import Policy
-from agent.context.context import Context, Setup
+from agent.compaction.budget import CompactionPolicy
+from agent.context.context import AgentOptions, Context
 from agent.context_compressor import ContextCompressor
 from agent.engines.lcm import LosslessEngine
 from agent.messages import text_of, tool_call
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
-from agent.providers.windows import Limits
+from agent.providers.windows import ModelLimits
 from agent.providers.wire import Reply
 from agent.session.transcript import MemoryTranscript
 from agent.tokens import estimate_tokens_rough
@@ -34,7 +34,7 @@ from tests.support import (
 
 
 async def use(context, name, **arguments):
-    return (await context.toolbox.run(tool_call("1", name, json.dumps(arguments)))).text
+    return (await context.tools.run(tool_call("1", name, json.dumps(arguments)))).text
 
 
 def nodes_in(text):
@@ -77,8 +77,10 @@ async def test_every_original_is_in_view_or_reachable_from_a_visible_node(steps,
         yield Reply(f"## Goal\n{prose(60)}" if working else "")
 
     def context_with(engine):
-        model = Model(Endpoint.of("openai"), Limits(window), wire)
-        return Context(transcript, Setup(model, Policy(background=False), builtin=engine))
+        model = Model(Endpoint.of("openai"), ModelLimits(window), wire)
+        return Context(
+            transcript, AgentOptions(model, CompactionPolicy(background=False), builtin=engine)
+        )
 
     context = context_with(LosslessEngine)
     for number, (kind, count, size) in enumerate(steps):

@@ -1,6 +1,6 @@
 import pytest
 
-from agent.providers.errors import Kind, classify
+from agent.providers.errors import ErrorKind, classify
 
 
 def said(message, **more):
@@ -50,7 +50,7 @@ def said(message, **more):
 )
 def test_every_servers_overflow_is_recognised_with_the_figures_it_states(body, window, prompt):
     error = classify("S", 400, body)
-    assert (error.kind, error.window, error.prompt_tokens) == (Kind.OVERFLOW, window, prompt)
+    assert (error.kind, error.window, error.prompt_tokens) == (ErrorKind.OVERFLOW, window, prompt)
 
 
 @pytest.mark.parametrize(
@@ -62,20 +62,30 @@ def test_every_servers_overflow_is_recognised_with_the_figures_it_states(body, w
                 "maximum context length is 4096 tokens (9 in the messages, 4096 in the completion)"
             ),
             {},
-            Kind.OUTPUT_CAP,
+            ErrorKind.OUTPUT_CAP,
         ),
-        (400, said("max_tokens: 9000 > 8192, which is the maximum allowed"), {}, Kind.OUTPUT_CAP),
-        (400, said("This block is bound to a different conversation"), {}, Kind.REASONING),
-        (400, said("`tool_use` ids were found without `tool_result` blocks"), {}, Kind.REFUSED),
-        (401, said("bad key"), {}, Kind.AUTH),
-        (404, "<html>", {}, Kind.NOT_FOUND),
-        (413, "", {}, Kind.OVERFLOW),
-        (429, said("Too many tokens per minute"), {}, Kind.TRANSIENT),
-        (429, said("x", code="enforced_spend_limit_reached"), {}, Kind.QUOTA),
-        (500, said("x"), {"x-should-retry": "false"}, Kind.REFUSED),
-        (529, said("x", type="overloaded_error"), {}, Kind.TRANSIENT),
-        (None, said("x", type="overloaded_error"), {}, Kind.TRANSIENT),
-        (None, said("x", type="invalid_request_error"), {}, Kind.REFUSED),
+        (
+            400,
+            said("max_tokens: 9000 > 8192, which is the maximum allowed"),
+            {},
+            ErrorKind.OUTPUT_CAP,
+        ),
+        (400, said("This block is bound to a different conversation"), {}, ErrorKind.REASONING),
+        (
+            400,
+            said("`tool_use` ids were found without `tool_result` blocks"),
+            {},
+            ErrorKind.REFUSED,
+        ),
+        (401, said("bad key"), {}, ErrorKind.AUTH),
+        (404, "<html>", {}, ErrorKind.NOT_FOUND),
+        (413, "", {}, ErrorKind.OVERFLOW),
+        (429, said("Too many tokens per minute"), {}, ErrorKind.TRANSIENT),
+        (429, said("x", code="enforced_spend_limit_reached"), {}, ErrorKind.QUOTA),
+        (500, said("x"), {"x-should-retry": "false"}, ErrorKind.REFUSED),
+        (529, said("x", type="overloaded_error"), {}, ErrorKind.TRANSIENT),
+        (None, said("x", type="overloaded_error"), {}, ErrorKind.TRANSIENT),
+        (None, said("x", type="invalid_request_error"), {}, ErrorKind.REFUSED),
     ],
 )
 def test_errors_have_kinds(status, body, headers, kind):

@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from agent.providers.chat_completions import Draft, to_wire
+from agent.providers.chat_completions import ReplyBuilder, to_wire
 from agent.providers.endpoint import Endpoint
-from agent.providers.errors import Kind, ProviderError
+from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.model import Model
-from agent.providers.windows import Limits
+from agent.providers.windows import ModelLimits
 from agent.providers.wire import Request
 from tests.fakes.models import Fail, Say
 from tests.fakes.server import FakeClock
@@ -39,7 +39,9 @@ async def test_a_cut_stream_or_an_error_inside_one_is_retried(model, provider):
 async def test_a_stream_that_stalls_in_mid_sentence_is_retried(model, provider):
     model.script = [Say("One two three", before_the_end=asyncio.Event().wait), "Again"]
     endpoint = replace(connect(model, provider).endpoint, stall_seconds=0.2)
-    assert (await Model(endpoint, Limits(9_000), clock=FakeClock()).complete(HELLO)).text == "Again"
+    assert (
+        await Model(endpoint, ModelLimits(9_000), clock=FakeClock()).complete(HELLO)
+    ).text == "Again"
 
 
 @pytest.mark.parametrize(
@@ -60,8 +62,8 @@ def on_the_wire(message, endpoint):
 async def test_a_refused_key_names_the_cure_and_not_the_key(model):
     endpoint = Endpoint.of("openai", base_url=model.url, api_key="wrong-key-123456")
     with pytest.raises(ProviderError, match="threadkeep setup") as raised:
-        await Model(endpoint, Limits(9_000)).complete(HELLO)
-    assert raised.value.kind is Kind.AUTH and "wrong-key" not in str(raised.value)
+        await Model(endpoint, ModelLimits(9_000)).complete(HELLO)
+    assert raised.value.kind is ErrorKind.AUTH and "wrong-key" not in str(raised.value)
 
 
 async def test_an_output_cap_as_large_as_the_window_is_lowered(model):
@@ -88,10 +90,10 @@ async def test_openrouter_is_told_the_session_and_not_to_cut_the_prompt(model):
 
 
 def reply_from(*deltas, endpoint):
-    draft = Draft()
+    builder = ReplyBuilder()
     for delta in deltas:
-        draft.add({"choices": [{"delta": delta}]})
-    return draft.reply(endpoint)
+        builder.add({"choices": [{"delta": delta}]})
+    return builder.reply(endpoint)
 
 
 def test_calls_without_indexes_or_ids_are_assembled_and_their_signatures_kept():

@@ -1,7 +1,7 @@
 import pytest
 
 from agent.providers.endpoint import Endpoint
-from agent.providers.windows import CAUTIOUS_WINDOW, Limits, discover
+from agent.providers.windows import CAUTIOUS_WINDOW, ModelLimits, discover
 from tests.fakes.models import FakeModel
 
 TRAINED_ON = {"/v1/models": {"data": [{"id": "m", "context_length": 131_072}]}}
@@ -58,10 +58,10 @@ async def test_the_order_is_setting_server_catalogue_caution(model):
     name = "claude-haiku-4-5"
     page = {f"/v1/models/{name}": {"max_input_tokens": 150_000, "max_tokens": 64_000}}
     blank = {f"/v1/models/{name}": {"max_input_tokens": None, "max_tokens": 64_000}}
-    assert await found(model, page, "anthropic", name, 9_000) == Limits(9_000, "setting")
-    assert await found(model, page, "anthropic", name) == Limits(150_000, "server", 64_000)
-    assert await found(model, blank, "anthropic", name) == Limits(200_000, "catalogue")
-    assert await found(model, blank, "custom", "unheard-of") == Limits(
+    assert await found(model, page, "anthropic", name, 9_000) == ModelLimits(9_000, "setting")
+    assert await found(model, page, "anthropic", name) == ModelLimits(150_000, "server", 64_000)
+    assert await found(model, blank, "anthropic", name) == ModelLimits(200_000, "catalogue")
+    assert await found(model, blank, "custom", "unheard-of") == ModelLimits(
         CAUTIOUS_WINDOW, "cautious default"
     )
 

@@ -6,16 +6,16 @@ import pytest
 from agent.messages import tool_call
 from agent.redaction import redact, register_secret
 from agent.tools.files import file_tools
-from agent.tools.registry import Toolbox
+from agent.tools.registry import ToolRegistry
 
 
 @pytest.fixture
 def run(tmp_path):
-    toolbox = Toolbox(file_tools(tmp_path / "workspace", page_size=10))
+    registry = ToolRegistry(file_tools(tmp_path / "workspace", page_size=10))
 
     async def run(name, **arguments):
         call = tool_call("1", name, json.dumps(arguments))
-        return (await toolbox.run(call)).answering(call)
+        return (await registry.run(call)).answering(call)
 
     return run
 

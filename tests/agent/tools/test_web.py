@@ -8,7 +8,7 @@ from aiohttp import web
 
 from agent.messages import tool_call
 from agent.tools.addresses import AddressGuard
-from agent.tools.registry import Toolbox, ToolError
+from agent.tools.registry import ToolError, ToolRegistry
 from agent.tools.web import SearchService, fetch_tool, search_tool
 from tests.fakes.server import Server
 
@@ -60,7 +60,9 @@ async def site():
 
 
 async def use(tool, **arguments):
-    return await Toolbox([tool]).run(tool_call("1", tool.schema["name"], json.dumps(arguments)))
+    return await ToolRegistry([tool]).run(
+        tool_call("1", tool.schema["name"], json.dumps(arguments))
+    )
 
 
 def fetcher(allowed=("shop.test",)):

@@ -6,7 +6,7 @@ import pytest
 from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from agent.history.images import thinned
+from agent.history.images import limit_images
 from gateway.envelopes import Attachment
 from tests.fakes.models import Fail, call
 from tests.support import configure, open_desk, picture, prose, user
@@ -56,8 +56,8 @@ async def test_a_model_without_vision_gets_a_note_and_the_chat_goes_on(home, mod
 
 def test_too_many_bytes_of_pictures_cost_the_older_half_at_once():
     history = [user("look") | {"images": ["x" * 1_000_000]} for _ in range(17)]
-    assert thinned(history[:16]) == history[:16]
-    assert ["images" in message for message in thinned(history)] == [False] * 9 + [True] * 8
+    assert limit_images(history[:16]) == history[:16]
+    assert ["images" in message for message in limit_images(history)] == [False] * 9 + [True] * 8
 
 
 @pytest.mark.parametrize(

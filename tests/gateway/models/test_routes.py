@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.compaction.budget import Policy, compute_budget
+from agent.compaction.budget import CompactionPolicy, compute_budget
 from agent.errors import ThreadkeepError
 from agent.providers.endpoint import PROVIDERS, Endpoint
 from agent.providers.routes import can_compact_on_server, is_autoraised
@@ -37,7 +37,8 @@ async def test_the_window_and_the_trigger_belong_to_the_route(provider, name, ur
     endpoint = Endpoint.of(provider, name, url)
     assert (await offline_limits(endpoint)).window == window
     assert (
-        compute_budget(Policy(), name, window, autoraise=is_autoraised(endpoint)).trigger == trigger
+        compute_budget(CompactionPolicy(), name, window, autoraise=is_autoraised(endpoint)).trigger
+        == trigger
     )
 
 
@@ -52,7 +53,8 @@ async def test_the_window_and_the_trigger_belong_to_the_route(provider, name, ur
 )
 def test_the_autoraise_never_lowers_and_has_its_place_among_the_rules(policy, summariser, trigger):
     assert (
-        compute_budget(Policy(**policy), "gpt-5.5", 272_000, 0, summariser, True).trigger == trigger
+        compute_budget(CompactionPolicy(**policy), "gpt-5.5", 272_000, 0, summariser, True).trigger
+        == trigger
     )
 
 

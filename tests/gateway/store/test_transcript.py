@@ -10,11 +10,11 @@ from sqlalchemy import event
 
 from agent.errors import ThreadkeepError
 from agent.events import Compacted, Skipped
-from agent.session.transcript import Query
+from agent.session.transcript import SearchQuery
 from gateway.store.db.database import Database, open_database
 from gateway.store.db.migrate import upgrade
 from gateway.store.db.schema import metadata
-from gateway.store.sessions import Superseded
+from gateway.store.sessions import StaleSession
 from tests.fakes.models import SUMMARY, Fail, call
 from tests.support import (
     assistant,
@@ -197,7 +197,7 @@ async def test_of_two_compactions_at_once_only_one_lands(home, reopen, in_place)
     await (await reopen()).append(*exchanges(5, 5))
     replaced, holder = await reopen(in_place), await reopen(in_place)
     snapshot = holder.messages[:]
-    with pytest.raises(Superseded):
+    with pytest.raises(StaleSession):
         await replaced.commit(snapshot, shortened(snapshot))
     outcomes = [await holder.commit(snapshot, shortened(snapshot)) for _ in range(2)]
     assert [type(outcome) for outcome in outcomes] == [Compacted, Skipped]
@@ -229,5 +229,5 @@ async def test_odd_characters_are_stored_and_read_back(reopen):
     assert (await reopen()).messages[-1]["content"].replace(
         "\0", "\ufffd"
     ) == "nul \ufffd lone \ufffd '); DROP TABLE messages; --"
-    assert (await transcript.search(Query("\0 \ud83d DROP"))).passages
+    assert (await transcript.search(SearchQuery("\0 \ud83d DROP"))).passages
     assert await transcript.read(10**30) is None

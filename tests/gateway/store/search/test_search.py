@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from agent.session.transcript import Query
+from agent.session.transcript import SearchQuery
 from agent.tokens import estimate_tokens_rough
 from agent.tools.session_search import session_search_tool
 from tests.fakes.models import call
@@ -27,7 +27,7 @@ APART = exchanges(3, 5)  # Keeps two messages from being neighbours.
 
 
 async def best(transcript, asked):
-    return [passage.text for passage in (await transcript.search(Query(asked))).passages]
+    return [passage.text for passage in (await transcript.search(SearchQuery(asked))).passages]
 
 
 async def result(transcript, asked):
@@ -41,7 +41,7 @@ async def test_every_original_is_found_once_and_only_by_its_own_conversation(reo
         await transcript.append(*(user(f"word{n}x{i}") for i in range(6)))
         await transcript.commit(transcript.messages, shortened(transcript.messages))
     for word in (f"word{n}x{i}" for n, i in itertools.product(range(4), range(6))):
-        found, *others = (await transcript.search(Query(word))).passages
+        found, *others = (await transcript.search(SearchQuery(word))).passages
         assert (await transcript.read(found.message_id))["content"] == found.text == word
         assert word not in [passage.text for passage in others]
         assert await best(neighbour, word) == []
@@ -119,7 +119,7 @@ async def test_a_line_deep_in_a_long_output_is_found_with_its_offset(reopen):
     transcript = await reopen()
     output = f"{prose(50_000)}\nE0502 disk quota exceeded\n{prose(50_000, 1)}"
     await transcript.append(user("run it"), *tool_round(output))
-    found = (await transcript.search(Query("E0502"))).passages[0]
+    found = (await transcript.search(SearchQuery("E0502"))).passages[0]
     assert "E0502 disk quota" in found.text and output[found.offset :].startswith(found.text)
     assert estimate_tokens_rough(await result(transcript, "E0502 the and for")) <= 1_500
 
