@@ -1,1 +1,1 @@
-"""The agent core: a library that knows no chat platform and no database."""
+"""The agent core: a library that knows no chat platform, no database and no command."""

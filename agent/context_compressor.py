@@ -16,11 +16,11 @@ from agent.compaction.budget import (
 )
 from agent.compaction.digest import NOTICE, digest
 from agent.compaction.fit import clip_oversized, clipping_notices, fit
-from agent.compaction.job import CompactionJob
+from agent.compaction.job import CompactionJob, Snapshot
 from agent.compaction.prune import prune
 from agent.compaction.summary import Summariser, SummaryFailed
 from agent.context_engine import ContextEngine
-from agent.events import Compacted, Failed, Outcome, Skipped
+from agent.events import Compacted, EngineResult, Failed, Outcome, Skipped
 from agent.history.reasoning import unbind_reasoning
 from agent.history.repair import repair
 from agent.messages import Message, SummaryData, note
@@ -36,11 +36,17 @@ __all__ = ["ContextCompressor", "resolve_model_threshold"]
 log = logging.getLogger(__name__)
 
 
-class ContextCompressor(ContextEngine):
-    """Replaces the middle of a conversation with a summary.
+_BUDGET_WITHOUT_A_MODEL = compute_budget(CompactionPolicy(), "", CAUTIOUS_WINDOW)
 
-    On its own it learns which model to ask from `update_model`.
+
+class ContextCompressor(ContextEngine):
+    """The built-in engine, which replaces the middle of a conversation with a summary.
+
+    It is used in two ways. A scheduler calls `compact` with a job, which brings its own budget.
+    Other programs use the `ContextEngine` methods, and for them it keeps a budget and a back-off.
     """
+
+    works_in_background = True
 
     def __init__(
         self,
@@ -48,30 +54,21 @@ class ContextCompressor(ContextEngine):
         *,
         summariser: Summariser | None = None,
         archive: Transcript | None = None,
-        guard: Backoff | None = None,
         clock: Clock = REAL_TIME,
     ) -> None:
         self._policy = policy or CompactionPolicy()
         self._summariser = summariser
         self._archive = archive
-        self._guard = guard or Backoff()
         self._clock = clock
+        self._backoff = Backoff()
         self.protect_last_n = self._policy.protect_last_n
-        self.adopt(compute_budget(self._policy, "", CAUTIOUS_WINDOW))
+        self._use_budget(_BUDGET_WITHOUT_A_MODEL)
+
+    # As a ContextEngine
 
     @property
     def name(self) -> str:
         return "compressor"
-
-    def tools(self) -> list[Tool]:
-        return []
-
-    def adopt(self, budget: Budget) -> None:
-        """Work to a budget that the host has computed."""
-        self._budget = budget
-        self.context_length = budget.window
-        self.threshold_tokens = budget.trigger
-        self.threshold_percent = budget.trigger / budget.window
 
     def update_model(
         self,
@@ -82,15 +79,18 @@ class ContextCompressor(ContextEngine):
         provider: str = "",
         api_mode: str = "",
     ) -> None:
-        separate = self._summariser.separate if self._summariser else None
+        """Given a `base_url` or a `provider`, this model also writes the summaries."""
         if base_url or provider:
             endpoint = Endpoint.of(provider or "custom", model, base_url, api_key, api_mode)
             main = Model(endpoint, ModelLimits(context_length), clock=self._clock)
-            self._summariser = Summariser(main, separate)
-        its_window = separate.limits.window if separate else None
-        self.adopt(
-            compute_budget(self._policy, model, context_length, self._budget.fixed, its_window)
-        )
+            self._summariser = Summariser(main)
+        self._use_budget(compute_budget(self._policy, model, context_length))
+
+    def _use_budget(self, budget: Budget) -> None:
+        self._budget = budget
+        self.context_length = budget.window
+        self.threshold_tokens = budget.trigger
+        self.threshold_percent = budget.trigger / budget.window
 
     def update_from_response(self, usage: Mapping[str, int]) -> None:
         self.last_prompt_tokens = usage.get("prompt_tokens", 0)
@@ -100,7 +100,7 @@ class ContextCompressor(ContextEngine):
     def should_compress(self, prompt_tokens: int | None = None) -> bool:
         tokens = self.last_prompt_tokens if prompt_tokens is None else prompt_tokens
         due = self._policy.enabled and tokens >= self.threshold_tokens
-        return due and self._guard.allows(tokens, self.context_length, self._clock.now())
+        return due and self._backoff.allows(tokens, self.context_length, self._clock.now())
 
     async def compress(
         self,
@@ -108,36 +108,60 @@ class ContextCompressor(ContextEngine):
         current_tokens: int | None = None,
         focus_topic: str | None = None,
     ) -> list[Message]:
-        job = await CompactionJob.measure(messages, self._budget, current_tokens, focus_topic)
-        outcome = await self.compact(job)
-        return outcome.messages if isinstance(outcome, Compacted) else messages
+        snapshot = Snapshot(list(messages), self._budget, current_tokens or 0, focus=focus_topic)
+        job = await snapshot.measure()
+        result = await self.compact(job)
+        self._backoff.record(result, job.tokens, self._clock.now())
+        if not isinstance(result.outcome, Compacted):
+            return messages
+        self.compression_count += 1
+        self.last_prompt_tokens = result.outcome.tokens_after
+        return result.outcome.messages
 
-    async def compact(self, job: CompactionJob) -> Outcome:
-        """`compress`, with an account of what happened."""
+    # As a scheduler's engine
+
+    @staticmethod
+    def tools(transcript: Transcript, window: int) -> list[Tool]:
+        """The tools that this engine offers the model."""
+        return []
+
+    async def is_due(self, tokens: int, budget: Budget) -> bool:
+        return tokens >= budget.trigger
+
+    async def compact(self, job: CompactionJob) -> EngineResult:
+        """Run the four phases, and stop early where no summary is needed or can be had.
+
+        A failed summary changes nothing, unless the request cannot fit. Then a digest that code
+        builds stands in for it.
+        """
         messages = await asyncio.to_thread(lambda: clip_oversized(repair(job.messages), job))
-        clipped = bool(clipping_notices(job.messages, messages))
-        if clipped and job.total(messages) < job.budget.target:
-            return await self._conclude(messages, job)
+        was_clipped = bool(clipping_notices(job.messages, messages))
+        if was_clipped and job.total(messages) < job.budget.target:
+            return EngineResult(await self._finish(messages, job))
 
         plan = await asyncio.to_thread(self._plan, messages, job)
         if not plan.middle and "digest" not in plan.previous:
-            return await self._conclude(plan.head + plan.old_summary + plan.tail, job)
+            return EngineResult(await self._finish(plan.head + plan.old_summary + plan.tail, job))
 
         try:
-            summary, notices = await self._summarise(plan, job), []
-        except SummaryFailed as failure:
-            log.warning("No summary: %s", failure)
-            self._guard.record_failure(self._clock.now(), failure.retry_after)
-            if not job.must_shrink:
-                return Failed(str(failure), self._guard.retry_at)
-            if clipped and job.total(messages) <= job.budget.limit:
-                return await self._conclude(messages, job)
-            summary = await self._digest(plan, job)
-            notices = [NOTICE.format(failure)]
-        messages = await asyncio.to_thread(assemble, plan, summary, job)
-        return await self._conclude(messages, job, *notices)
+            summary = await self._summarise(plan, job)
+        except SummaryFailed as error:
+            log.warning("No summary: %s", error)
+            failure = Failed(str(error), self._clock.now() + (error.retry_after or 0))
+        else:
+            messages = await asyncio.to_thread(assemble, plan, summary, job)
+            return EngineResult(await self._finish(messages, job), summarised=True)
+
+        if not job.must_shrink:
+            return EngineResult(failure, failure=failure)
+        if was_clipped and job.total(messages) <= job.budget.limit:
+            return EngineResult(await self._finish(messages, job), failure=failure)
+        messages = await asyncio.to_thread(assemble, plan, await self._digest(plan, job), job)
+        outcome = await self._finish(messages, job, NOTICE.format(failure.reason))
+        return EngineResult(outcome, failure=failure)
 
     def _plan(self, messages: list[Message], job: CompactionJob) -> Plan:
+        """Find the boundaries, leaving room for the summary, and prune what lies between them."""
         written_by_code = job.tokens_of(summary_text({"body": ""}, job)) + job.budget.extracts
         summary_tokens = written_by_code + job.budget.summary_tokens(job.tokens)
         plan = split(messages, job, self._policy, summary_tokens, self.protect_first_n)
@@ -148,40 +172,35 @@ class ContextCompressor(ContextEngine):
             raise SummaryFailed("no model is set to write summaries")
         if job.overdue:
             raise SummaryFailed("the summary took too long")
-        summary = await self._write(
-            self._summariser, await self._unsummarised(plan.previous), plan, job
-        )
-        self._guard.record_summary()
-        return summary
-
-    async def _write(
-        self, summariser: Summariser, unsummarised: list[Message], plan: Plan, job: CompactionJob
-    ) -> SummaryData:
-        body = None if unsummarised else await summariser.summarise_from_cache(plan, job)
-        if body is None:
-            body = await summariser.summarise(
-                unsummarised + plan.middle, plan.previous["body"], job
-            )
-        return {"body": body}
-
-    async def _digest(self, plan: Plan, job: CompactionJob) -> SummaryData:
-        return await asyncio.to_thread(digest, plan, job)
+        unsummarised = await self._unsummarised(plan.previous)
+        return await self._write_summary(self._summariser, unsummarised, plan, job)
 
     async def _unsummarised(self, previous: SummaryData) -> list[Message]:
         """The messages that a digest has stood in for since the last working summary."""
         if self._archive and "gap" in previous:
             return prune(await self._archive.between(*previous["gap"]))
-        return [note("user", "\n".join(previous["digest"]))] if "digest" in previous else []
+        if "digest" in previous:
+            return [note("user", "\n".join(previous["digest"]))]
+        return []
 
-    async def _conclude(
-        self, messages: list[Message], job: CompactionJob, *notices: str
-    ) -> Outcome:
+    async def _write_summary(
+        self, summariser: Summariser, unsummarised: list[Message], plan: Plan, job: CompactionJob
+    ) -> SummaryData:
+        """Ask within the cached request, if that holds all there is to read, or else afresh."""
+        body = None if unsummarised else await summariser.summarise_from_cache(plan, job)
+        if body is None:
+            span = unsummarised + plan.middle
+            body = await summariser.summarise(span, plan.previous["body"], job)
+        return {"body": body}
+
+    async def _digest(self, plan: Plan, job: CompactionJob) -> SummaryData:
+        return await asyncio.to_thread(digest, plan, job)
+
+    async def _finish(self, messages: list[Message], job: CompactionJob, *notices: str) -> Outcome:
+        """Make the new list fit. It counts as a compaction only if it is smaller than the old."""
         messages = await asyncio.to_thread(fit, messages, job, self._policy.min_tail_user_messages)
-        before, after = job.total(job.messages), job.total(messages)
-        self._guard.record_saving(job.tokens, job.tokens if after >= before else after)
-        if after >= before:
+        tokens_after = job.total(messages)
+        if tokens_after >= job.total(job.messages):
             return Skipped("the conversation is already as short as compaction can make it")
-        self.compression_count += 1
-        self.last_prompt_tokens = after
         notices += clipping_notices(job.messages, messages)
-        return Compacted(unbind_reasoning(messages), job.tokens, after, notices)
+        return Compacted(unbind_reasoning(messages), job.tokens, tokens_after, notices)

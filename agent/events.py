@@ -1,4 +1,4 @@
-"""What the agent loop reports while it works."""
+"""What an agent reports while it runs a turn, and how a compaction can end."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,14 @@ from agent.messages import Message
 
 @dataclass(frozen=True)
 class TextDelta:
+    """The next piece of the reply that is being streamed."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Retrying:
-    """The request is about to be sent again; any text streamed so far is void."""
+    """The request is about to be sent again. Any text streamed so far is void."""
 
     reason: str
     delay: float
@@ -20,12 +22,14 @@ class Retrying:
 
 @dataclass(frozen=True)
 class ToolStarted:
+    """A tool call has begun."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class StepDone:
-    """Every call has its result, so the host may add what people have said meanwhile."""
+    """Every tool call has its result, so the host may add what people have said meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class Finished:
-    """The turn's last message. The host stores it, together with its delivery."""
+    """The end of a turn. The host stores `message`, and delivers `text`."""
 
     message: Message
     text: str
@@ -45,6 +49,8 @@ class Finished:
 
 @dataclass(frozen=True)
 class Compacted:
+    """A compaction that made the view shorter. It is both an outcome and an event."""
+
     messages: list[Message]
     tokens_before: int
     tokens_after: int
@@ -55,17 +61,34 @@ class Compacted:
 
 @dataclass(frozen=True)
 class Skipped:
+    """A compaction that changed nothing, because there was nothing to gain."""
+
     reason: str
 
 
 @dataclass(frozen=True)
 class Failed:
-    """No summary could be had, so nothing changed."""
+    """A compaction that changed nothing, because no summary could be had."""
 
     reason: str
-    retry_at: float
+    retry_at: float  # The earliest time for another try.
 
 
 Outcome = Compacted | Skipped | Failed
-
 Event = TextDelta | Retrying | ToolStarted | StepDone | Compacted | Notice | Finished
+
+
+@dataclass(frozen=True)
+class EngineResult:
+    """An engine's outcome, and how its summary model fared. The back-off depends on both."""
+
+    outcome: Outcome
+    summarised: bool = False  # A model wrote a summary.
+    failure: Failed | None = None  # No model did, though a digest may have stood in.
+
+
+def events_for(outcome: Outcome | None) -> list[Event]:
+    """What to report about an outcome: a compaction and its notices, or nothing."""
+    if not isinstance(outcome, Compacted):
+        return []
+    return [outcome, *map(Notice, outcome.notices)]

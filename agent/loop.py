@@ -2,151 +2,231 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 
 from agent.compaction.fit import excerpt
 from agent.compaction.prune import shortened_copy
+from agent.compaction.summary import Summariser
 from agent.context.context import Context
-from agent.events import Compacted, Event, Finished, Notice, Outcome, StepDone, ToolStarted
+from agent.context.drafts import Drafts, LocalDrafts
+from agent.context.edits import ViewRepairer, rewrite_view
+from agent.context.options import AgentOptions
+from agent.context.scheduler import CompactionScheduler, Engine
+from agent.engines.plugin_engine import PluginEngine, PluginInstance
+from agent.events import (
+    Compacted,
+    Event,
+    Finished,
+    Notice,
+    Outcome,
+    StepDone,
+    ToolStarted,
+    events_for,
+)
 from agent.history.images import without_images
 from agent.history.reasoning import strip_reasoning
 from agent.history.repair import repair, unanswered_calls
+from agent.interface import finish_turn
 from agent.messages import ToolCall, calls_of, is_checkpoint, note, text_of
 from agent.providers.errors import ErrorKind, ProviderError
-from agent.providers.wire import Reply
-from agent.tools.registry import ToolResult, page_size
+from agent.providers.wire import Reply, Usage
+from agent.session.loop_guard import LoopGuard
+from agent.session.transcript import Transcript
+from agent.tools.registry import Tool, ToolResult, page_size
 
 log = logging.getLogger(__name__)
 
-_PAGE_FOOTER = 200  # What a tool may add to a full page.
-_RECOVERIES = 6
+_PAGE_FOOTER = 200  # Characters that a tool may add to a full page.
+_MAX_RECOVERIES = 6
 _CUT_CALL = ToolResult.error(
     "The reply was cut off inside this call, so it did not run. Send less."
 )
-_STOP_NOTES = {
-    "length": "[The reply stops here: it reached the model's output limit.]",
-    "refusal": "[The model declined to go on.]",
-}
 
 
-async def run_turn(context: Context) -> AsyncGenerator[Event, None]:
-    """Answer the conversation as it stands. The last event is `Finished`.
+class LoopAgent:
+    """An `Agent` that calls the model, runs the tools and compacts the view itself.
 
-    Calls at its end that have no result are run first, so stub any whose outcome is unknown.
+    `plugin` takes the place of the built-in engine. `on_compaction` is called as each one starts.
     """
-    transcript, said = context.transcript, ""
-    progress = transcript.state.progress
-    for call in unanswered_calls(transcript.messages):
-        yield ToolStarted(call["function"]["name"])
-        await _keep(context, call, await context.tools.run(call))
 
-    while True:
-        async with aclosing(_ask(context)) as events:
+    def __init__(
+        self,
+        transcript: Transcript,
+        options: AgentOptions,
+        tools: Sequence[Tool] = (),
+        *,
+        plugin: PluginInstance | None = None,
+        drafts: Drafts | None = None,
+        on_compaction: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._transcript = transcript
+        self._plugin = plugin
+        summariser = Summariser(options.model, options.summary_model, transcript)
+        builtin = options.builtin(
+            options.policy, summariser=summariser, archive=transcript, clock=options.clock
+        )
+        engine: Engine
+        if plugin:
+            engine = PluginEngine(plugin, builtin)
+            self.context = Context(transcript, options, tools, plugin.tools(transcript))
+            plugin.use_model(options.model.endpoint, self.context.budget, summariser)
+        else:
+            engine = builtin
+            engine_tools = builtin.tools(transcript, options.model.limits.window)
+            self.context = Context(transcript, options, tools, engine_tools)
+        drafts = drafts or LocalDrafts(transcript)
+        self.scheduler = CompactionScheduler(self.context, engine, drafts, on_compaction)
+        self._repairer = ViewRepairer(self.context)
+
+    async def compact(self, focus: str | None = None) -> Outcome:
+        return await self.scheduler.compact(focus)
+
+    async def compact_soon(self) -> Outcome | None:
+        return await self.scheduler.compact_soon()
+
+    async def run_turn(self, *, resume: bool = False) -> AsyncGenerator[Event, None]:
+        """Calls at the view's end that have no result are run first.
+
+        So give a stub result to any whose outcome is unknown.
+        """
+        if not resume:
+            self._reset_loop_guard()
+        for call in unanswered_calls(self._transcript.messages):
+            yield ToolStarted(call["function"]["name"])
+            await self._store_result(call, await self.context.tools.run(call))
+
+        said = ""
+        while True:
+            async with aclosing(self._ask_model()) as events:
+                async for event in events:
+                    if isinstance(event, Reply):
+                        reply = event
+                    else:
+                        yield event
+            said = text_of(reply.message).strip() or said
+            if finished := self._end_after(reply, said):
+                self._reset_loop_guard()
+                yield finished
+                return
+
+            await self.scheduler.look_ahead()
+            async with aclosing(self._run_calls(reply)) as started:
+                async for each in started:
+                    yield each
+            yield StepDone()
+
+    def _end_after(self, reply: Reply, said: str) -> Finished | None:
+        """The turn's end, unless this reply's calls are to run."""
+        if not reply.calls or reply.stop == "refusal":
+            return finish_turn(reply, said)
+        self._loop_guard.steps += 1
+        reason = self._loop_guard.reason_to_stop(self.context.options.limits)
+        return Finished(note("assistant", reason), reason) if reason else None
+
+    @property
+    def _loop_guard(self) -> LoopGuard:
+        return self._transcript.state.loop_guard
+
+    def _reset_loop_guard(self) -> None:
+        self._transcript.state.loop_guard = LoopGuard()
+
+    # The model
+
+    async def prepare(self) -> Outcome | None:
+        """Before a model call: make the view valid, and compact it if that is due."""
+        await self._repairer.repair()
+        return await self.scheduler.before_call()
+
+    def observe(self, usage: Usage) -> str | None:
+        """After a model call: record its usage. Return a warning for the user, if there is one."""
+        if self._plugin:
+            self._plugin.report_usage(usage)
+        return self.context.note_usage(usage)
+
+    async def _ask_model(self) -> AsyncGenerator[Event | Reply, None]:
+        """One model call, with the compactions and repairs that it takes to get a reply."""
+        await self._transcript.permit_call()
+        outcome = await self.prepare()
+        for recoveries in range(_MAX_RECOVERIES + 1):
+            if isinstance(outcome, Compacted):
+                self._loop_guard.compactions += 1
+            for event in events_for(outcome):
+                yield event
+            try:
+                async with aclosing(self._stream()) as stream:
+                    async for each in stream:
+                        yield each
+                return
+            except ProviderError as error:
+                if recoveries == _MAX_RECOVERIES:
+                    raise
+                outcome = await self._recover(error)
+                if error.kind is ErrorKind.IMAGE:
+                    yield Notice(f"The model gets a note in place of the pictures. {error}")
+
+    async def _stream(self) -> AsyncGenerator[Event | Reply, None]:
+        model = self.context.options.model
+        async with aclosing(model.stream(self.context.request())) as events:
             async for event in events:
                 if isinstance(event, Reply):
-                    reply = event
-                    continue
-                progress.compactions += isinstance(event, Compacted)
-                yield event
-        said = text_of(reply.message).strip() or said
-        if not reply.calls or reply.stop == "refusal":
-            yield finish(reply, said)
-            return
-        progress.steps += 1
-        if reason := progress.reason_to_stop(context.setup.limits):
-            yield Finished(note("assistant", reason), reason)
-            return
-
-        context.look_ahead()
-        async with aclosing(_run_calls(context, reply)) as started:
-            async for each in started:
-                yield each
-        yield StepDone()
-
-
-async def _run_calls(context: Context, reply: Reply) -> AsyncGenerator[ToolStarted, None]:
-    """Neighbours that only read run together. Results are stored in the order of the calls."""
-    history = context.transcript.messages
-    asked = repair([*history, reply.message])[len(history)]
-    await context.transcript.append(asked)
-    stored = iter(calls_of(asked))
-
-    async def run(call: ToolCall) -> ToolResult:
-        cut = reply.stop == "length" and call is reply.calls[-1]
-        return _CUT_CALL if cut else await context.tools.run(call)
-
-    for batch in context.tools.batches(reply.calls):
-        for call in batch:
-            yield ToolStarted(call["function"]["name"])
-        for result in await asyncio.gather(*map(run, batch)):
-            await _keep(context, next(stored), result)
-
-
-async def _keep(context: Context, call: ToolCall, result: ToolResult) -> None:
-    context.transcript.state.progress.note_call(call, result.text)
-    message, size = result.answering(call), page_size(context.setup.model.limits.window)
-    if len(text := text_of(message)) <= size + _PAGE_FOOTER:
-        await context.transcript.append(message)
-    else:
-        await context.transcript.append_shortened(
-            message, lambda whole: shortened_copy(whole, excerpt(text, size, whole["id"]))
-        )
-
-
-async def _ask(context: Context) -> AsyncGenerator[Event | Reply, None]:
-    """One model call, with the compactions and repairs that it takes to get an answer."""
-    await context.transcript.permit_call()
-    outcome = await context.prepare()
-    for recoveries_left in reversed(range(_RECOVERIES + 1)):
-        for report in events_for(outcome):
-            yield report
-        try:
-            async with aclosing(context.setup.model.stream(context.request())) as events:
-                async for event in events:
-                    if isinstance(event, Reply) and (warning := context.observe(event.usage)):
+                    if warning := self.observe(event.usage):
                         yield Notice(warning)
-                    if isinstance(event, Reply) and is_checkpoint(event.message):
-                        context.note_checkpoint()
-                    yield event
-            return
-        except ProviderError as error:
-            if not recoveries_left:
-                raise
-            outcome = await _recover(context, error)
-            if error.kind is ErrorKind.IMAGE:
-                yield Notice(f"The model gets a note in place of the pictures. {error}")
+                    if is_checkpoint(event.message):
+                        self.context.note_checkpoint()
+                yield event
 
+    async def _recover(self, error: ProviderError) -> Outcome | None:
+        """Change the request so that it is worth sending again, or raise the error."""
+        messages = self._transcript.messages
+        match error.kind:
+            case ErrorKind.COMPACTION if self.context.server_compacts_at:
+                log.warning("Server-side compaction is off for this session. %s", error)
+                self.context.note_compaction_refused()
+                return None
+            case ErrorKind.IMAGE if without_images(messages) != messages:
+                await rewrite_view(self.context, without_images(messages))
+                return None
+            case ErrorKind.REASONING if strip_reasoning(messages) != messages:
+                await rewrite_view(self.context, strip_reasoning(messages))
+                return await self.prepare()
+            case ErrorKind.OVERFLOW:
+                outcome = await self.scheduler.after_overflow(error)
+                if isinstance(outcome, Compacted):
+                    return outcome
+        raise error
 
-async def _recover(context: Context, error: ProviderError) -> Compacted | None:
-    """Change the request so that it is worth sending again, or raise the error."""
-    messages = context.transcript.messages
-    if error.kind is ErrorKind.COMPACTION and context.request().compact_at:
-        log.warning("Server-side compaction is off for this session. %s", error)
-        context.transcript.state.route.compaction_refused = True
-        return None
-    if error.kind is ErrorKind.IMAGE and (blind := without_images(messages)) != messages:
-        await context.rewrite(blind)
-        return None
-    if error.kind is ErrorKind.REASONING and (stripped := strip_reasoning(messages)) != messages:
-        await context.rewrite(stripped)
-        return outcome if isinstance(outcome := await context.prepare(), Compacted) else None
-    if error.kind is ErrorKind.OVERFLOW and isinstance(
-        shrunk := await context.recover(error), Compacted
-    ):
-        return shrunk
-    raise error
+    # The tools
 
+    async def _run_calls(self, reply: Reply) -> AsyncGenerator[ToolStarted, None]:
+        """Store the reply, run its calls, and store their results in the order of the calls.
 
-def events_for(outcome: Outcome | None) -> Iterator[Event]:
-    if isinstance(outcome, Compacted):
-        yield outcome
-        yield from map(Notice, outcome.notices)
+        Neighbouring calls that only read run together.
+        """
+        history = self._transcript.messages
+        valid_reply = repair([*history, reply.message])[len(history)]
+        await self._transcript.append(valid_reply)
+        stored_calls = iter(calls_of(valid_reply))
 
+        async def run(call: ToolCall) -> ToolResult:
+            was_cut = reply.stop == "length" and call is reply.calls[-1]
+            return _CUT_CALL if was_cut else await self.context.tools.run(call)
 
-def finish(reply: Reply, said: str) -> Finished:
-    """Some models say their piece beside a tool call and then have nothing to add."""
-    text = "\n\n".join(filter(None, [said, _STOP_NOTES.get(reply.stop)]))
-    text = text or "[The model gave an empty reply.]"
-    usable = reply.text.strip() and not reply.calls
-    return Finished(reply.message if usable else note("assistant", text), text)
+        for batch in self.context.tools.batches(reply.calls):
+            for call in batch:
+                yield ToolStarted(call["function"]["name"])
+            for result in await asyncio.gather(*map(run, batch)):
+                await self._store_result(next(stored_calls), result)
+
+    async def _store_result(self, call: ToolCall, result: ToolResult) -> None:
+        """Store a result whole. The view gets only the two ends of one that is over a page."""
+        self._loop_guard.note_call(call, result.text)
+        message = result.answering(call)
+        text = text_of(message)
+        size = page_size(self.context.options.model.limits.window)
+        if len(text) <= size + _PAGE_FOOTER:
+            await self._transcript.append(message)
+        else:
+            await self._transcript.append_shortened(
+                message, lambda whole: shortened_copy(whole, excerpt(text, size, whole["id"]))
+            )

@@ -6,11 +6,15 @@ from typing import Literal
 
 Button = tuple[str, str]  # A label, and the command that pressing it sends.
 
+CONSOLE = "console"  # The terminal's name as a platform.
+
 _COMMAND = re.compile(r"\s*/([A-Za-z_]+)(?:\s|\Z)")
 
 
 @dataclass(frozen=True)
 class Chat:
+    """A place on a platform where people write: a private chat, a group, a topic or a channel."""
+
     platform: str
     id: str  # A topic's is its group's, a slash and its own.
 
@@ -22,6 +26,8 @@ class Chat:
 
 @dataclass(frozen=True)
 class Attachment:
+    """A file, picture or voice note that came with a message. It is fetched when it is read."""
+
     kind: Literal["photo", "voice", "file", "other"]
     name: str
     place: str = ""  # Whatever the platform needs to fetch it.
@@ -30,12 +36,16 @@ class Attachment:
 
 @dataclass(frozen=True)
 class Quote:
+    """Somebody else's words that a message replies to or forwards."""
+
     speaker: str
     text: str
 
 
 @dataclass(frozen=True)
 class Incoming:
+    """A message from a platform, as its adapter has translated it."""
+
     chat: Chat
     key: str  # The same each time the platform delivers this message.
     sender: str
@@ -56,7 +66,11 @@ class Incoming:
 
     @property
     def identity(self) -> str:
+        """The sender, named so that no other platform's can be mistaken for them."""
         return f"{self.chat.platform}:{self.sender}"
+
+
+NOBODY = Incoming(Chat("", ""), "", "", "", "", 0)  # For work that no message has asked for.
 
 
 @dataclass(frozen=True)

@@ -1,41 +1,259 @@
-"""Builds the parts and supervises them."""
+"""Builds the parts, and hands each what it uses. Only this file knows them all."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from itertools import count
+from dataclasses import dataclass
+from functools import partial
 
 from agent.auxiliary_client import use_default_summariser
 from agent.clock import REAL_TIME, Clock
 from agent.compaction.summary import Summariser
-from agent.context.context import AgentOptions, Context
-from agent.errors import ThreadkeepError
+from agent.context.drafts import LocalDrafts
 from agent.providers.http import close_connections
 from gateway.access.approvals import Approvals
 from gateway.access.gate import Gate
+from gateway.commands.runner import CommandRunner
+from gateway.commands.table import acts_in_mid_turn
 from gateway.config.home import Config
-from gateway.conversation.conversation import SYSTEM, Conversation, Services
+from gateway.conversation.agents import AgentFactory, DraftsFor
+from gateway.conversation.banner import describe_start
+from gateway.conversation.cache import ConversationCache
+from gateway.conversation.conversation import Conversation
 from gateway.conversation.fact_learner import FactLearner
+from gateway.conversation.fallback import Fallbacks
+from gateway.conversation.multipart import Multipart
+from gateway.conversation.turn import Turn
 from gateway.delivery.sender import Delivery
+from gateway.envelopes import Chat
 from gateway.inbox.dispatch import Dispatcher
-from gateway.inbox.intake import Intake
-from gateway.inbox.scheduler import keep_schedule
-from gateway.models.describe import describe_caching, describe_model, notices
+from gateway.inbox.handler import Handler
+from gateway.inbox.intake import Intake, TurnQueue
+from gateway.inbox.interrupts import Interrupts
+from gateway.inbox.scheduler import ReminderScheduler
+from gateway.media.reader import AttachmentReader
 from gateway.models.registry import ModelRegistry, Say
-from gateway.ops.health import Health, reporting
-from gateway.platforms.base import Host, Platform
+from gateway.ops.health import Health
+from gateway.ops.supervisor import PlatformSupervisor
+from gateway.platforms.base import Platform
 from gateway.plugins.engines import enable_plugins
 from gateway.plugins.hooks import Hooks
-from gateway.runtime.lanes import background_tasks, backoff, first_of
-from gateway.store.db.database import open_database
-from gateway.store.sessions import Session
-from gateway.store.transcript import Storage, StoredTranscript
-from gateway.tools.shared import open_shared_tools
+from gateway.runtime.tasks import background_tasks
+from gateway.store.db.database import Database, open_database
+from gateway.store.search.repair import IndexRepair
+from gateway.store.spending_caps import SpendingCaps
+from gateway.store.transcript import StoredTranscript, TranscriptStore
+from gateway.tools.factory import ToolFactory
+from gateway.tools.shared import SharedTools, open_shared_tools
 
-log = logging.getLogger(__name__)
+Serve = Callable[[asyncio.Event], Awaitable[None]]  # It serves until the event is set.
 
 _GRACE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Services:
+    """The parts that every kind of process has. No part is ever given the whole."""
+
+    config: Config
+    clock: Clock
+    platforms: Mapping[str, Platform]
+    database: Database
+    index: IndexRepair
+    transcripts: TranscriptStore
+    models: ModelRegistry
+    hooks: Hooks
+    facts: FactLearner
+    gate: Gate
+    approvals: Approvals
+    delivery: Delivery
+    shared_tools: SharedTools
+    tools: ToolFactory
+
+
+@asynccontextmanager
+async def _open_services(
+    config: Config,
+    platforms: Sequence[Platform],
+    say: Say,
+    hooks: Hooks,
+    clock: Clock = REAL_TIME,
+    forward: Callable[[Database, Chat], Awaitable[None]] | None = None,
+) -> AsyncIterator[Services]:
+    """With `forward`, this process leaves the sending of posts to another."""
+    settings = config.settings
+    config.home.create()
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(close_connections)
+        for platform in platforms:
+            stack.push_async_callback(platform.close)
+        models = await ModelRegistry.start(config, clock, say)
+        stack.push_async_callback(models.close)
+        usual = await models.setup()
+        await enable_plugins(config, hooks, say)
+        stack.enter_context(use_default_summariser(Summariser(usual.model, usual.summary_model)))
+        database = await stack.enter_async_context(open_database(config.database))
+        shared_tools = await stack.enter_async_context(open_shared_tools(config, say))
+
+        by_name = {platform.name: platform for platform in platforms}
+        index = IndexRepair(database, clock)
+        caps = SpendingCaps(settings, database, clock)
+        transcripts = TranscriptStore(database, clock, settings, index, caps)
+        facts = FactLearner(database, clock, settings, models, caps)
+        gate = Gate(settings, database, clock)
+        approvals = Approvals(database, clock)
+        forward_chat = partial(forward, database) if forward else None
+        delivery = Delivery(database, by_name, clock, settings.chat.streaming, forward_chat)
+        tools = ToolFactory(database, clock, delivery, gate, approvals, shared_tools)
+        for line in describe_start(config, usual, models.engine, transcripts, tools):
+            say(line)
+        yield Services(
+            config,
+            clock,
+            by_name,
+            database,
+            index,
+            transcripts,
+            models,
+            hooks,
+            facts,
+            gate,
+            approvals,
+            delivery,
+            shared_tools,
+            tools,
+        )
+
+
+# The parts that run turns, in a single process and in a worker
+
+
+def _build_conversations(services: Services, drafts_for: DraftsFor) -> ConversationCache:
+    config = services.config
+    agents = AgentFactory(config, services.models, services.tools, drafts_for)
+    fallbacks = Fallbacks(config.settings.model.fallbacks, services.clock)
+
+    def new_conversation(transcript: StoredTranscript) -> Conversation:
+        workspace = config.home.workspace(transcript.session.conversation_id)
+        return Conversation(
+            transcript,
+            workspace,
+            services.database,
+            agents,
+            fallbacks,
+            services.facts,
+            services.hooks,
+        )
+
+    return ConversationCache(services.transcripts, new_conversation)
+
+
+def _build_dispatcher(services: Services, conversations: ConversationCache) -> Dispatcher:
+    config = services.config
+    database = services.database
+    clock = services.clock
+    delivery = services.delivery
+    multipart = Multipart(database, clock, acts_in_mid_turn)
+    new_turn = partial(
+        Turn,
+        database=database,
+        delivery=delivery,
+        attachments=AttachmentReader(config, services.platforms, clock),
+        multipart=multipart,
+    )
+    commands = CommandRunner(
+        services.gate,
+        parts={
+            Config: config,
+            Clock: clock,
+            Database: database,
+            IndexRepair: services.index,
+            FactLearner: services.facts,
+            Gate: services.gate,
+            Delivery: delivery,
+            SharedTools: services.shared_tools,
+        },
+    )
+    interrupts = Interrupts()
+    handler = Handler(
+        database, services.gate, delivery, conversations, commands, interrupts, new_turn
+    )
+    return Dispatcher(
+        config, database, clock, services.platforms, conversations, multipart, interrupts, handler
+    )
+
+
+@asynccontextmanager
+async def _running_turns(services: Services, dispatcher: Dispatcher) -> AsyncIterator[None]:
+    """Take up any rebuilding of the index, and at the end cancel whatever still runs."""
+    try:
+        services.index.resume()
+        yield
+    finally:
+        services.database.patient = False
+        await dispatcher.cancel()
+        await services.delivery.cancel()
+        await services.facts.cancel()
+        await services.index.cancel()
+
+
+# The parts that face the platforms, in a single process and in a cluster's gateway
+
+
+@dataclass(frozen=True)
+class Frontend:
+    """The parts through which messages come in."""
+
+    intake: Intake
+    reminders: ReminderScheduler
+    health: Health
+    supervisor: PlatformSupervisor
+
+
+def _build_frontend(services: Services, turns: TurnQueue) -> Frontend:
+    settings = services.config.settings
+    database = services.database
+    clock = services.clock
+    platforms = services.platforms
+    intake = Intake(
+        database,
+        clock,
+        services.gate,
+        services.approvals,
+        services.delivery,
+        turns,
+        settings.limits.messages_per_hour,
+    )
+    reminders = ReminderScheduler(database, clock, platforms, turns, services.delivery)
+    health = Health(database, platforms.values(), settings.health.listen)
+    supervisor = PlatformSupervisor(platforms.values(), intake, health, database, clock)
+    return Frontend(intake, reminders, health, supervisor)
+
+
+# The kinds of process
+
+
+class Gateway:
+    """Everything in one process."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.conversations = _build_conversations(services, LocalDrafts)
+        self.dispatcher = _build_dispatcher(services, self.conversations)
+        self.frontend = _build_frontend(services, self.dispatcher)
+        self.intake = self.frontend.intake
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        async with self.frontend.health.reporting():
+            await self.frontend.supervisor.listen(until=stop)
+
+    async def settle(self) -> None:
+        """Once nothing more arrives: finish the turns, and the work that runs beside them."""
+        await self.intake.idle()
+        for conversation in self.conversations:
+            await conversation.settle()
+        await self.services.facts.idle()
+        await self.services.index.idle()
 
 
 @asynccontextmanager
@@ -46,99 +264,86 @@ async def open_gateway(
     hooks: Hooks | None = None,
     clock: Clock = REAL_TIME,
     grace: float = _GRACE_SECONDS,
-) -> AsyncIterator[Intake]:
-    """Everything in one process. What `grace` does not finish, the next start takes up."""
-    async with open_services(config, platforms, say, hooks, clock) as services:
-        intake = Intake(services, dispatcher := Dispatcher(services))
-        try:
-            await dispatcher.resume()
-            async with background_tasks(keep_schedule(intake)):
-                yield intake
+) -> AsyncIterator[Gateway]:
+    """A single process. What it cannot finish in `grace` seconds, the next start takes up."""
+    async with _open_services(config, platforms, say, hooks or Hooks(), clock) as services:
+        gateway = Gateway(services)
+        async with _running_turns(services, gateway.dispatcher):
+            await services.delivery.resume()
+            await gateway.dispatcher.resume()
+            async with background_tasks(gateway.frontend.reminders.run()):
+                yield gateway
             with suppress(TimeoutError):
-                await asyncio.wait_for(dispatcher.settle(), grace)
-        finally:
-            await dispatcher.cancel()
+                await asyncio.wait_for(gateway.settle(), grace)
 
 
 @asynccontextmanager
-async def open_services(
-    config: Config,
-    platforms: Sequence[Platform],
-    say: Say,
-    hooks: Hooks | None = None,
-    clock: Clock = REAL_TIME,
-) -> AsyncIterator[Services]:
-    config.home.create()
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(close_connections)
-        for platform in platforms:
-            stack.push_async_callback(platform.close)
-        models = await ModelRegistry.start(config, clock, say)
-        stack.push_async_callback(models.close)
-        usual = await models.setup()
-        await enable_plugins(config, hooks := hooks or Hooks(), say)
-        stack.enter_context(use_default_summariser(Summariser(usual.model, usual.summary_model)))
+async def open_daemon(
+    config: Config, platforms: Sequence[Platform], say: Say
+) -> AsyncIterator[Serve]:
+    """`threadkeep run` on SQLite."""
+    async with open_gateway(config, platforms, say) as gateway:
+        await _offer_ownership(gateway.services.gate, say)
+        yield gateway.serve
 
-        settings = config.settings
-        database = await stack.enter_async_context(open_database(config.database))
-        storage = Storage(database, clock, settings)
-        by_name = {platform.name: platform for platform in platforms}
-        services = Services(
-            config,
-            storage,
-            models,
-            hooks,
-            FactLearner(storage, models, settings.memory.facts),
-            Delivery(database, by_name, clock, settings.chat.streaming),
-            Gate(settings, database, clock),
-            Approvals(database, clock),
-            await stack.enter_async_context(open_shared_tools(config, say)),
+
+@asynccontextmanager
+async def open_leader(
+    config: Config, platforms: Sequence[Platform], say: Say
+) -> AsyncIterator[Serve]:
+    """`threadkeep run` on PostgreSQL."""
+    async with _open_services(config, platforms, say, Hooks()) as services:
+        # These need the `postgres` extra, whose absence opening the database has explained.
+        from gateway.cluster.leader import Leader
+        from gateway.cluster.queues import TurnJobs
+
+        turns = TurnJobs(services.database, services.platforms)
+        frontend = _build_frontend(services, turns)
+        leader = Leader(
+            str(config.database),
+            config.settings.worker.dead_after_seconds,
+            turns,
+            services.delivery,
+            frontend.reminders,
+            frontend.supervisor,
+            frontend.health,
         )
-        await _announce(services, usual, say)
-        yield services
+        await _offer_ownership(services.gate, say)
+        yield leader.serve
 
 
-async def _announce(services: Services, setup: AgentOptions, say: Say) -> None:
-    """Building a context, which is never stored, also refuses a window that is too small."""
-    transcript = StoredTranscript(services.storage, Session("", 0, ""), [SYSTEM])
-    tools = Conversation(services, transcript).toolset.usual(setup.model.limits.window)
-    context, config, engine = (
-        Context(transcript, setup, tools),
-        services.config,
-        services.models.engine,
-    )
-    for line in (*config.warnings, *describe_model(context), *notices(context, config)):
-        say(line)
-    say(describe_caching(context))
-    say(f"Context engine: {engine.name} ({engine.source})")
+@asynccontextmanager
+async def open_worker(
+    config: Config, platforms: Sequence[Platform], say: Say
+) -> AsyncIterator[Serve]:
+    """`threadkeep worker`."""
+    async with _open_services(config, platforms, say, Hooks(), forward=_signal_gateway) as services:
+        from gateway.cluster.queues import StoredDrafts
+        from gateway.cluster.worker import Worker
+
+        database = services.database
+        drafts_for = partial(StoredDrafts, database=database, clock=services.clock)
+        conversations = _build_conversations(services, drafts_for)
+        dispatcher = _build_dispatcher(services, conversations)
+        worker = Worker(
+            str(config.database),
+            config.settings.worker,
+            database,
+            platforms,
+            dispatcher,
+            conversations,
+            Health(database, [], config.settings.health.listen),
+        )
+        async with _running_turns(services, dispatcher):
+            yield worker.serve
 
 
-async def serve(intake: Intake, stop: asyncio.Event) -> None:
-    async with reporting(health := Health(intake.services)):
-        await listen(intake, health, stop)
+async def _signal_gateway(database: Database, chat: Chat) -> None:
+    from gateway.store import jobs
+
+    await jobs.signal(database, jobs.OUTBOX, chat.platform, chat.id)
 
 
-async def listen(intake: Intake, health: Health, until: asyncio.Event) -> None:
-    """One platform may fail while the others go on."""
-    database, platforms = intake.services.storage.database, intake.services.delivery.platforms
-
-    async def everywhere() -> None:
-        await asyncio.gather(*(_listen(each, intake, health) for each in platforms.values()))
-
-    await first_of(everywhere(), until.wait(), database.damaged.wait())
-    if database.damaged.is_set():
-        raise database.damage()
-    if not until.is_set():
-        raise ThreadkeepError("No platform is left running; the lines above say why.")
-
-
-async def _listen(platform: Platform, host: Host, health: Health) -> None:
-    for failures in count():
-        try:
-            return await platform.listen(host)
-        except ThreadkeepError as error:
-            health.ended[platform.name] = str(error)
-            return log.error("%s", error)
-        except Exception:
-            log.exception("The %s adapter failed, and will start again.", platform.name)
-            await health.services.storage.clock.sleep(backoff(failures))
+async def _offer_ownership(gate: Gate, say: Say) -> None:
+    if code := await gate.claim_code():
+        say(f"This bot has no owner. To become it, send it in private: /claim {code}")

@@ -16,22 +16,26 @@ import pytest
 from PIL import Image
 
 from agent.compaction.budget import CompactionPolicy
-from agent.context.context import AgentOptions, Context
+from agent.context.options import AgentOptions
 from agent.context_compressor import ContextCompressor
-from agent.engines.plugin_engine import PluginEngine
+from agent.engines.plugin_engine import PluginInstance
 from agent.events import Compacted, Notice
-from agent.loop import run_turn
+from agent.loop import LoopAgent
 from agent.messages import tool_call
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
 from agent.providers.windows import ModelLimits
-from agent.session.loop_guard import LoopGuard, TurnLimits
+from agent.session.loop_guard import TurnLimits
 from agent.session.transcript import MemoryTranscript
 from agent.tools.registry import ToolResult, tool
+from gateway.config.schema import Settings
 from gateway.envelopes import Chat, Incoming
 from gateway.platforms.base import Platform
 from gateway.plugins.hooks import Hooks
-from gateway.run import open_gateway, serve
+from gateway.run import open_gateway
+from gateway.store.search.repair import IndexRepair
+from gateway.store.spending_caps import SpendingCaps
+from gateway.store.transcript import TranscriptStore
 from tests.fakes import discord as fake_discord
 from tests.fakes import telegram as fake_telegram
 from tests.fakes.models import KEY
@@ -93,6 +97,12 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def transcript_store(database, clock, **sections):
+    settings = Settings(**sections)
+    caps = SpendingCaps(settings, database, clock)
+    return TranscriptStore(database, clock, settings, IndexRepair(database, clock), caps)
+
+
 def shortened(messages):
     summary = {"role": "user", "content": "the gist", "origin": "summary"}
     return Compacted([*messages[:3], summary, *messages[-3:]], 100, 10)
@@ -109,24 +119,21 @@ def connect(fake, provider="custom", window=None, name=None, clock=None):
     return Model(endpoint, ModelLimits(window or fake.window), clock=clock or FakeClock())
 
 
-async def context_for(fake, history=(), provider="custom", window=None, tools=(emit,), **options):
+async def agent_for(fake, history=(), provider="custom", window=None, tools=(emit,), **settings):
     """It compacts inline unless asked otherwise, so that a test sees each outcome at once."""
-    options.setdefault("background", False)
-    clock = options.pop("clock", None) or FakeClock()
-    engine, separate = options.pop("engine", None), options.pop("summary_model", None)
-    transcript = MemoryTranscript([options.pop("system", SYSTEM)])
+    settings.setdefault("background", False)
+    clock = settings.pop("clock", None) or FakeClock()
+    engine, separate = settings.pop("engine", None), settings.pop("summary_model", None)
+    transcript = MemoryTranscript([settings.pop("system", SYSTEM)])
     await transcript.append(*history)
     main = connect(fake, provider, window, clock=clock)
-    limits = TurnLimits(**options.pop("limits", {}))
-    builtin, guest = (engine, None) if isinstance(engine, type) else (ContextCompressor, engine)
-    if guest:
-        await (
-            guest := PluginEngine(engine, engine.name, options.pop("seconds", 30))
-        ).read_schemas()
-    setup = AgentOptions(
-        main, CompactionPolicy(**options), separate, clock=clock, builtin=builtin, limits=limits
-    )
-    return Context(transcript, setup, tools, guest)
+    limits = TurnLimits(**settings.pop("limits", {}))
+    builtin, plugin = (engine, None) if isinstance(engine, type) else (ContextCompressor, engine)
+    if plugin:
+        plugin = await PluginInstance.start(engine, engine.name, settings.pop("seconds", 30), "s1")
+    policy = CompactionPolicy(**settings)
+    options = AgentOptions(main, policy, separate, clock=clock, builtin=builtin, limits=limits)
+    return LoopAgent(transcript, options, tools, plugin=plugin)
 
 
 @dataclass
@@ -139,20 +146,19 @@ class Answer:
         return [event.text for event in self.events if isinstance(event, Notice)]
 
 
-async def converse(context, text):
+async def converse(agent, text):
     """One turn, as a host would run it."""
-    await context.transcript.append(user(text))
-    events = [event async for event in run_turn(context)]
-    await context.transcript.append(events[-1].message)
-    context.transcript.state.progress = LoopGuard()
-    context.look_ahead()
+    await agent.context.transcript.append(user(text))
+    events = [event async for event in agent.run_turn()]
+    await agent.context.transcript.append(events[-1].message)
+    await agent.scheduler.look_ahead()
     return Answer(events[-1].text, events)
 
 
-async def drafted(context):
-    """Let the summary that is being prepared get ready."""
-    if draft := context and context.compactor.draft:
-        await draft.wait()
+async def drafted(owner):
+    """Let the summary that an agent or a conversation is preparing get ready."""
+    if owner.scheduler:
+        await owner.scheduler.wait_for_draft()
 
 
 def configure(home, model, provider="custom", telegram=None, discord=None, **sections):
@@ -222,9 +228,9 @@ class Desk(Platform):
     async def ask(self, text, chat="a", **fields):
         """Afterwards it pauses, as a person does, until the work beside the turns is done."""
         reply = await self.ask_at_once(text, chat, **fields)
-        for conversation in self.host.dispatcher.conversations:
-            await drafted(conversation._context)
-        await self.host.dispatcher.services.memory.lanes.idle()
+        for conversation in self.gateway.conversations:
+            await drafted(conversation)
+        await self.gateway.services.facts.idle()
         return reply
 
     async def compact_times(self, count, chat="a"):
@@ -243,7 +249,8 @@ async def open_desk(config, clock=None):
     desk.clock, desk.hooks = clock or FakeClock(), hooks
     hooks.subscribe("session:compress", desk.events.append)
     gateway = open_gateway(config, [desk], desk.banner.append, hooks, desk.clock, grace=0)
-    async with gateway as desk.host:
+    async with gateway as desk.gateway:
+        desk.host = desk.gateway.intake
         yield desk
 
 
@@ -251,10 +258,12 @@ async def open_desk(config, clock=None):
 async def serving(config, platforms, clock):
     """The daemon's work, inside this process."""
     stop = asyncio.Event()
-    async with open_gateway(config, platforms, lambda line: None, clock=clock, grace=0.2) as host:
-        task = asyncio.create_task(serve(host, stop))
+    async with open_gateway(
+        config, platforms, lambda line: None, clock=clock, grace=0.2
+    ) as gateway:
+        task = asyncio.create_task(gateway.serve(stop))
         try:
-            yield host
+            yield gateway
         finally:
             stop.set()
             await task

@@ -13,21 +13,20 @@ from agent.providers.wire import Reply, Request, Stream, Usage
 from agent.tools.registry import ToolRegistry
 
 
-class CodexModel(Model):
-    def __init__(
-        self, endpoint: Endpoint, limits: ModelLimits, supervisor: CodexSupervisor
-    ) -> None:
-        super().__init__(endpoint, limits, self._ask_once)
-        self.supervisor = supervisor
+def codex_model(endpoint: Endpoint, limits: ModelLimits, supervisor: CodexSupervisor) -> Model:
+    """A model that puts each request to Codex, in a thread that is then thrown away."""
 
-    async def _ask_once(self, endpoint: Endpoint, request: Request) -> Stream:
-        process, used = await self.supervisor.process(), Usage()
+    async def ask_once(endpoint: Endpoint, request: Request) -> Stream:
+        process = await supervisor.process()
         thread = await CodexThread.open(process, endpoint, ToolRegistry([]), ephemeral=True)
         text = "\n\n".join(map(text_of, request.messages))
-        async with aclosing(thread.turn(text, endpoint)) as happenings:
-            async for happening in happenings:
-                if isinstance(happening, UsageReported):
-                    used = happening.usage
-                elif isinstance(happening, Reply):
-                    process.tell("thread/unsubscribe", threadId=thread.id)
-                    yield replace(happening, usage=used)
+        usage = Usage()
+        async with aclosing(thread.turn(text, endpoint)) as events:
+            async for event in events:
+                if isinstance(event, UsageReported):
+                    usage = event.usage
+                elif isinstance(event, Reply):
+                    process.request_nowait("thread/unsubscribe", threadId=thread.id)
+                    yield replace(event, usage=usage)
+
+    return Model(endpoint, limits, ask_once)

@@ -18,9 +18,9 @@ from agent.redaction import hide_known
 
 log = logging.getLogger(__name__)
 
-_LONGEST_LINE = 64 * 2**20
-_ANSWER_SECONDS = 60
-_EXIT_SECONDS = 2
+_MAX_LINE_BYTES = 64 * 2**20
+_REQUEST_TIMEOUT = 60
+_EXIT_TIMEOUT = 2
 _DECLINED: dict[str, Json] = {
     "item/commandExecution/requestApproval": {"decision": "decline"},
     "item/fileChange/requestApproval": {"decision": "decline"},
@@ -31,18 +31,22 @@ _DECLINED: dict[str, Json] = {
 
 
 class CodexDied(ProviderError):
-    def __init__(self, last_words: str = "") -> None:
-        super().__init__(ErrorKind.TRANSIENT, f"The Codex process stopped. {last_words}".strip())
+    """The process has ended, or has stopped answering."""
+
+    def __init__(self, stderr_tail: str = "") -> None:
+        super().__init__(ErrorKind.TRANSIENT, f"The Codex process stopped. {stderr_tail}".strip())
 
 
 class CodexProcess:
+    """A running process. It matches answers to our requests, and sorts all else by thread."""
+
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.alive = True
-        self.inboxes: dict[str, asyncio.Queue[Json | None]] = {}  # By thread. None: it has died.
+        self.queues: dict[str, asyncio.Queue[Json | None]] = {}  # By thread. None: it has died.
         self._process = process
         self._ids = itertools.count(1)
-        self._asked: dict[int, asyncio.Future[Json | None]] = {}
-        self._last_words: deque[str] = deque(maxlen=3)
+        self._pending: dict[int, asyncio.Future[Json | None]] = {}
+        self._stderr_tail: deque[str] = deque(maxlen=3)
         self._readers = asyncio.gather(self._read(), self._read_errors())
 
     @classmethod
@@ -56,7 +60,7 @@ class CodexProcess:
                 stdout=pipe,
                 stderr=pipe,
                 env=_environment(),
-                limit=_LONGEST_LINE,
+                limit=_MAX_LINE_BYTES,
                 start_new_session=True,  # Ctrl-C is ours to handle, and its children end with it.
             )
         except (OSError, ValueError) as error:
@@ -68,7 +72,7 @@ class CodexProcess:
         started = cls(process)
         client = {"name": "threadkeep", "title": "Threadkeep", "version": version("threadkeep")}
         try:
-            await started.ask(
+            await started.request(
                 "initialize", clientInfo=client, capabilities={"experimentalApi": True}
             )
         except BaseException:
@@ -81,33 +85,35 @@ class CodexProcess:
         if self.alive and self._process.stdin:
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
 
-    def tell(self, method: str, **params: Any) -> None:
-        """A request whose answer nobody waits for."""
+    def request_nowait(self, method: str, **params: Any) -> None:
+        """Send a request whose answer nobody waits for."""
         self.send(id=next(self._ids), method=method, params=params)
 
-    async def ask(self, method: str, **params: Any) -> Json:
-        number, answer = next(self._ids), None
-        self._asked[number] = asyncio.get_running_loop().create_future()
+    async def request(self, method: str, **params: Any) -> Json:
+        number = next(self._ids)
+        answer = None
+        self._pending[number] = asyncio.get_running_loop().create_future()
         self.send(id=number, method=method, params=params)
         try:
             if self.alive:
-                answer = await asyncio.wait_for(self._asked[number], _ANSWER_SECONDS)
+                answer = await asyncio.wait_for(self._pending[number], _REQUEST_TIMEOUT)
         except TimeoutError:
             await self.close()
         finally:
-            del self._asked[number]
+            del self._pending[number]
         if answer is None:
-            raise self.death()
+            raise self.exit_error()
         if "error" in answer:
             raise ProviderError(
                 ErrorKind.REFUSED, f"Codex answered: {answer['error'].get('message')}"
             )
         return dict(answer.get("result") or {})
 
-    def death(self) -> CodexDied:
-        return CodexDied(" ".join(self._last_words)[-300:])
+    def exit_error(self) -> CodexDied:
+        return CodexDied(" ".join(self._stderr_tail)[-300:])
 
     def decline(self, request: Json) -> None:
+        """Say no to a request from Codex."""
         if result := _DECLINED.get(request["method"]):
             self.send(id=request["id"], result=result)
         else:
@@ -121,24 +127,25 @@ class CodexProcess:
         finally:
             self.alive = False
             self._kill()
-            for waiting in self._asked.values():
+            for waiting in self._pending.values():
                 if not waiting.done():
                     waiting.set_result(None)
-            for inbox in self.inboxes.values():
-                inbox.put_nowait(None)
+            for queue in self.queues.values():
+                queue.put_nowait(None)
 
     def _route(self, message: Json) -> None:
         if "method" not in message:
-            if (waiting := self._asked.get(message.get("id", 0))) and not waiting.done():
+            waiting = self._pending.get(message.get("id", 0))
+            if waiting and not waiting.done():
                 waiting.set_result(message)
-        elif inbox := self.inboxes.get((message.get("params") or {}).get("threadId", "")):
-            inbox.put_nowait(message)
+        elif queue := self.queues.get((message.get("params") or {}).get("threadId", "")):
+            queue.put_nowait(message)
         elif "id" in message:
             self.decline(message)
 
     async def _read_errors(self) -> None:
         while self._process.stderr and (chunk := await self._process.stderr.read(4_096)):
-            self._last_words.append(" ".join(chunk.decode(errors="replace").split()))
+            self._stderr_tail.append(" ".join(chunk.decode(errors="replace").split()))
 
     def _kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -147,19 +154,19 @@ class CodexProcess:
     async def close(self) -> None:
         if self._process.stdin:
             self._process.stdin.close()
-        await asyncio.wait([self._readers], timeout=_EXIT_SECONDS)
+        await asyncio.wait([self._readers], timeout=_EXIT_TIMEOUT)
         if self.alive:
             self._kill()
         await self._process.wait()
 
 
 def _environment() -> dict[str, str]:
-    """Ours, without the secrets that are no business of Codex's."""
+    """Our environment, without the secrets that are no business of Codex's."""
     return {k: v for k, v in os.environ.items() if k == "OPENAI_API_KEY" or hide_known(v) == v}
 
 
 class CodexSupervisor:
-    """Starts the process on first need, and again whenever it has died."""
+    """Keeps one process for all chats. It starts on first need, and again if it has died."""
 
     def __init__(self, command: str) -> None:
         self._command = command
@@ -169,7 +176,7 @@ class CodexSupervisor:
     async def process(self) -> CodexProcess:
         async with self._starting:
             if self._process and not self._process.alive:
-                log.warning("%s It is being started again.", self._process.death())
+                log.warning("%s It is being started again.", self._process.exit_error())
                 await self.close()
             self._process = self._process or await CodexProcess.start(self._command)
             return self._process

@@ -16,14 +16,14 @@ from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.wire import Reply, Usage
 from agent.tools.registry import Approve, ToolError, ToolRegistry
 
-_SILENCE_SECONDS = 900
-_WIND_DOWN_SECONDS = 3
-_WORK = ("commandExecution", "fileChange", "mcpToolCall", "webSearch")
+_SILENCE_TIMEOUT = 900
+_INTERRUPT_TIMEOUT = 3
+_TOOL_ITEMS = ("commandExecution", "fileChange", "mcpToolCall", "webSearch")
 _QUESTIONS = {
     "item/commandExecution/requestApproval": "Let Codex run this, perhaps outside its sandbox?",
     "item/fileChange/requestApproval": "Let Codex make this change?",
 }
-_KINDS = {
+_ERROR_KINDS = {
     "contextWindowExceeded": ErrorKind.OVERFLOW,
     "usageLimitExceeded": ErrorKind.QUOTA,
     "unauthorized": ErrorKind.AUTH,
@@ -33,6 +33,8 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class UsageReported:
+    """Codex has made a model call."""
+
     usage: Usage
     size: int  # Of the thread, now.
     window: int | None
@@ -62,6 +64,8 @@ CodexEvent = (
 
 @dataclass
 class CodexThread:
+    """Codex's copy of one conversation. It runs one turn at a time."""
+
     process: CodexProcess
     id: str
     tools: ToolRegistry
@@ -75,37 +79,43 @@ class CodexThread:
         process: CodexProcess,
         endpoint: Endpoint,
         tools: ToolRegistry,
-        known: str = "",
+        approve: Approve | None = None,
+        resume: str = "",
         **options: Any,
     ) -> Self:
-        """Resume the known thread, or start one."""
+        """Resume the thread with that id, or start one."""
         options |= {"sandbox": "read-only", "approvalPolicy": "untrusted"}
-        options |= {} if endpoint.model == CODEX_CHOOSES else {"model": endpoint.sent_model}
-        if known:
-            opened = await process.ask(
-                "thread/resume", threadId=known, excludeTurns=True, **options
+        options |= _model_option(endpoint)
+        if resume:
+            opened = await process.request(
+                "thread/resume", threadId=resume, excludeTurns=True, **options
             )
         else:
-            offered = list(map(_offered, tools.schemas))
-            opened = await process.ask("thread/start", dynamicTools=offered, **options)
-        return cls(process, opened["thread"]["id"], tools)
+            offered = list(map(_as_dynamic_tool, tools.schemas))
+            opened = await process.request("thread/start", dynamicTools=offered, **options)
+        return cls(process, opened["thread"]["id"], tools, approve)
 
     def turn(self, text: str, endpoint: Endpoint) -> AsyncGenerator[CodexEvent, None]:
-        model = {} if endpoint.model == CODEX_CHOOSES else {"model": endpoint.sent_model}
-        return self._run("turn/start", input=[{"type": "text", "text": text}], **model)
+        content = [{"type": "text", "text": text}]
+        return self._run("turn/start", input=content, **_model_option(endpoint))
 
     def compact(self) -> AsyncGenerator[CodexEvent, None]:
         return self._run("thread/compact/start")
 
     async def _run(self, method: str, **params: Any) -> AsyncGenerator[CodexEvent, None]:
-        """It ends with a `Reply`. Leaving sooner interrupts the turn."""
-        inbox = self.process.inboxes[self.id] = asyncio.Queue[Json | None]()
-        self._texts, turn_id, over = [], None, False
+        """Start a turn and yield its events, the last of which is a `Reply`.
+
+        Leaving sooner interrupts the turn.
+        """
+        queue = self.process.queues[self.id] = asyncio.Queue[Json | None]()
+        self._texts = []
+        turn_id = None
+        completed = False
         try:
-            await self.process.ask(method, threadId=self.id, **params)
+            await self.process.request(method, threadId=self.id, **params)
             yield InputAccepted()
-            while not over:
-                message = await self._next(inbox)
+            while not completed:
+                message = await self._next(queue)
                 details = message.get("params") or {}
                 if message["method"] == "turn/started":
                     turn_id = details["turn"]["id"]
@@ -113,53 +123,58 @@ class CodexThread:
                     if served := await self._serve(message):
                         yield served
                 elif turn_id:  # Anything before that is left over from an earlier turn.
-                    over = message["method"] == "turn/completed"
-                    if happening := self._translate(message["method"], details):
-                        yield happening
+                    completed = message["method"] == "turn/completed"
+                    if event := self._translate(message["method"], details):
+                        yield event
         except (asyncio.CancelledError, GeneratorExit):
-            if not over:
-                await self._interrupt(inbox, turn_id)
+            if not completed:
+                await self._interrupt(queue, turn_id)
             raise
         finally:
-            del self.process.inboxes[self.id]
+            del self.process.queues[self.id]
 
-    async def _next(self, inbox: asyncio.Queue[Json | None]) -> Json:
+    async def _next(self, queue: asyncio.Queue[Json | None]) -> Json:
         try:
-            message = await asyncio.wait_for(inbox.get(), _SILENCE_SECONDS)
+            message = await asyncio.wait_for(queue.get(), _SILENCE_TIMEOUT)
         except TimeoutError:
             message = None
             await self.process.close()
         if message is None:
-            raise self.process.death()
+            raise self.process.exit_error()
         return message
 
-    async def _interrupt(self, inbox: asyncio.Queue[Json | None], turn_id: str | None) -> None:
-        """Wait briefly for the turn's end, or the next input would be taken as part of it."""
+    async def _interrupt(self, queue: asyncio.Queue[Json | None], turn_id: str | None) -> None:
+        """End the turn and wait briefly for that, or the next input would join it."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_WIND_DOWN_SECONDS):
+            async with asyncio.timeout(_INTERRUPT_TIMEOUT):
                 if turn_id:
-                    self.process.tell("turn/interrupt", threadId=self.id, turnId=turn_id)
-                while (message := await inbox.get()) and message["method"] != "turn/completed":
+                    self.process.request_nowait("turn/interrupt", threadId=self.id, turnId=turn_id)
+                while (message := await queue.get()) and message["method"] != "turn/completed":
                     if "id" in message:
                         self.process.decline(message)
                     elif message["method"] == "turn/started":
                         started = message["params"]["turn"]["id"]
-                        self.process.tell("turn/interrupt", threadId=self.id, turnId=started)
+                        self.process.request_nowait(
+                            "turn/interrupt", threadId=self.id, turnId=started
+                        )
 
     async def _serve(self, request: Json) -> CodexEvent | None:
+        """Answer a request from Codex: a call to one of our tools, or a request for approval."""
         if request["method"] != "item/tool/call":
             return await self._decide(request)
-        asked = request["params"]
-        call = tool_call(asked["callId"], asked["tool"], json.dumps(asked["arguments"]))
+        params = request["params"]
+        call = tool_call(params["callId"], params["tool"], json.dumps(params["arguments"]))
         result = await self.tools.run(call)
         content = [{"type": "inputText", "text": result.answering(call)["content"]}]
         answer = {"contentItems": content, "success": not result.is_error}
         self.process.send(id=request["id"], result=answer)
-        return ToolStarted(asked["tool"])
+        return ToolStarted(params["tool"])
 
     async def _decide(self, request: Json) -> Notice | None:
-        asked, accepted = request["params"], False
-        what = asked.get("command") or self._changes.pop(asked.get("itemId"), "")
+        """Put a request for approval to the user. If it is declined, say why."""
+        params = request["params"]
+        accepted = False
+        what = params.get("command") or self._changes.pop(params.get("itemId"), "")
         try:
             if not (self.approve and what and request["method"] in _QUESTIONS):
                 raise ToolError("I cannot pass such a request on.")
@@ -175,12 +190,13 @@ class CodexThread:
         return None
 
     def _translate(self, method: str, details: Json) -> CodexEvent | None:
+        """The event that a notification from Codex means, if any."""
         match method, details:
             case "item/agentMessage/delta", {"delta": text}:
                 return TextDelta(text)
             case "item/started", {"item": {"type": "fileChange", "id": item, "changes": changes}}:
                 self._changes[item] = "\n".join(f"{c['path']}\n{c['diff']}" for c in changes)
-            case "item/started", {"item": {"type": kind}} if kind in _WORK:
+            case "item/started", {"item": {"type": kind}} if kind in _TOOL_ITEMS:
                 return ToolStarted(kind)
             case "item/completed", {"item": {"type": "agentMessage", "text": text}}:
                 self._texts.append(text)
@@ -191,18 +207,22 @@ class CodexThread:
                     _usage(last), last["totalTokens"], usage.get("modelContextWindow")
                 )
             case "error", {"willRetry": True, "error": error}:
-                return Retrying(str(_failure(error)), 0)
+                return Retrying(str(_as_error(error)), 0)
             case "turn/completed", {"turn": turn}:
-                return self._ending(turn)
+                return self._as_reply(turn)
         return None
 
-    def _ending(self, turn: Json) -> Reply:
+    def _as_reply(self, turn: Json) -> Reply:
         if turn["status"] != "completed":
-            raise _failure(turn.get("error") or {"message": f"the turn was {turn['status']}"})
+            raise _as_error(turn.get("error") or {"message": f"the turn was {turn['status']}"})
         return Reply(self._texts[-1] if self._texts else "")
 
 
-def _offered(schema: Json) -> Json:
+def _model_option(endpoint: Endpoint) -> Json:
+    return {} if endpoint.model == CODEX_CHOOSES else {"model": endpoint.sent_model}
+
+
+def _as_dynamic_tool(schema: Json) -> Json:
     named = {"name": schema["name"], "description": schema["description"]}
     return {"type": "function", **named, "inputSchema": schema["parameters"]}
 
@@ -212,8 +232,8 @@ def _usage(counts: Json) -> Usage:
     return Usage(*(counts.get(name) or 0 for name in names))
 
 
-def _failure(error: Json) -> ProviderError:
-    kind = _KINDS.get(str(error.get("codexErrorInfo")), ErrorKind.TRANSIENT)
+def _as_error(error: Json) -> ProviderError:
+    kind = _ERROR_KINDS.get(str(error.get("codexErrorInfo")), ErrorKind.TRANSIENT)
     cure = {ErrorKind.AUTH: " Run `codex login`.", ErrorKind.OVERFLOW: f" {Cure.COMPACT}"}.get(
         kind, ""
     )

@@ -21,9 +21,9 @@ Share = Annotated[float, Field(gt=0, le=1)]
 _FLOOR_APPLIES_BELOW = 512_000
 _AUTORAISE = 0.85
 _WANTED_ROOM = 4_000
-_LEAST_ROOM = 500
-_HIGHEST_RAISE = 0.75
-_MOST_TRACES = 4_000
+_MIN_ROOM = 500
+_MAX_RAISE = 0.75
+_MAX_EXTRACTS = 4_000
 
 
 class CompactionPolicy(BaseModel):
@@ -48,25 +48,32 @@ class CompactionPolicy(BaseModel):
 
 
 class WindowTooSmall(ThreadkeepError):
-    pass
+    """The system prompt and tools leave a model no room for a conversation."""
 
 
 @dataclass(frozen=True)
 class Budget:
+    """The sizes, in tokens, that one conversation on one model works to."""
+
     window: int
     limit: int  # The largest request that leaves room for a reply.
     fixed: int  # The system prompt and tool schemas.
     trigger: int
-    rule: Rule
-    tail: int
+    rule: Rule  # The last rule that moved the trigger.
+    tail: int  # For the latest messages, which a compaction keeps.
     summary_ceiling: int
     extracts: int  # For the parts of a summary that code builds in lean mode.
     notices: tuple[str, ...] = ()
 
     @property
+    def due_at(self) -> int:
+        """The size at which a compaction is due: the trigger, unless no request that large fits."""
+        return min(self.trigger, self.limit)
+
+    @property
     def room(self) -> int:
         """What the conversation may take before it is compacted."""
-        return min(self.trigger, self.limit) - self.fixed
+        return self.due_at - self.fixed
 
     @property
     def target(self) -> int:
@@ -74,11 +81,12 @@ class Budget:
         return self.fixed + self.room // 2
 
     def summary_tokens(self, summarised: int) -> int:
+        """How long a summary of that many tokens may be."""
         return min(max(summarised // 5, 2_000), self.summary_ceiling)
 
     def within(self, limit: int) -> "Budget":
         """This budget scaled down for one request, when a server refuses what should have fit."""
-        limit = min(self.limit, max(limit, self.fixed + _LEAST_ROOM))
+        limit = min(self.limit, max(limit, self.fixed + _MIN_ROOM))
         return replace(
             self,
             limit=limit,
@@ -109,22 +117,27 @@ def compute_budget(
     autoraise: bool = False,
 ) -> Budget:
     """Apply the rules in order: override, floor, autoraise, small-window room, summariser check."""
-    highest = int(window * _HIGHEST_RAISE)
+    highest = int(window * _MAX_RAISE)
     _require_room(fixed, highest, f"{model}'s window of {window:,} tokens")
     share, rule, notices = _threshold(policy, model, window)
     if autoraise and policy.codex_gpt55_autoraise and share < _AUTORAISE:
-        share, rule, notices = _AUTORAISE, "autoraise", ()
+        share = _AUTORAISE
+        rule = "autoraise"
+        notices = ()
     trigger = round(share * window)
 
-    if trigger < (roomy := min(fixed + _WANTED_ROOM, highest)):
-        trigger, rule = roomy, "small window"
+    with_room = min(fixed + _WANTED_ROOM, highest)
+    if trigger < with_room:
+        trigger = with_room
+        rule = "small window"
     if summariser_window and summariser_window < trigger:
         _require_room(fixed, summariser_window, f"The summariser's {summariser_window:,} tokens")
         notices += (
             f"The summary model holds {summariser_window:,} tokens, so compaction starts there "
             f"instead of at {trigger:,}.",
         )
-        trigger, rule = summariser_window, "summariser"
+        trigger = summariser_window
+        rule = "summariser"
 
     legacy_tail = round(trigger * policy.target_ratio)
     lean_tail = min(max(window // 40, 10_000), 25_000, legacy_tail)
@@ -136,22 +149,25 @@ def compute_budget(
         rule=rule,
         tail=lean_tail if policy.tail_mode == "lean" else legacy_tail,
         summary_ceiling=min(window // 20, 12_000),
-        extracts=min(trigger // 10, _MOST_TRACES) if policy.tail_mode == "lean" else 0,
+        extracts=min(trigger // 10, _MAX_EXTRACTS) if policy.tail_mode == "lean" else 0,
         notices=notices,
     )
 
 
 def largest_fixed(window: int, summariser_window: int | None) -> int:
-    return min(int(window * _HIGHEST_RAISE), summariser_window or window) - _LEAST_ROOM
+    """The most that the system prompt and tools may take before the window is refused."""
+    return min(int(window * _MAX_RAISE), summariser_window or window) - _MIN_ROOM
 
 
 def _threshold(
     policy: CompactionPolicy, model: str, window: int
 ) -> tuple[float, Rule, tuple[str, ...]]:
+    """The trigger as a share of the window, the rule that set it, and what to tell the user."""
     key = _longest_match(model, policy.model_thresholds)
     if not key:
         return policy.threshold, "threshold", ()
-    share, floor = policy.model_thresholds[key], policy.small_context_floor
+    share = policy.model_thresholds[key]
+    floor = policy.small_context_floor
     if window >= _FLOOR_APPLIES_BELOW or share >= floor:
         return share, "model_thresholds", ()
     notice = (
@@ -162,7 +178,7 @@ def _threshold(
 
 
 def _require_room(fixed: int, available: int, what: str) -> None:
-    if fixed + _LEAST_ROOM > available:
+    if fixed + _MIN_ROOM > available:
         raise WindowTooSmall(
             f"{what} is too small: the system prompt and tools alone take about {fixed:,}. "
             "Give the server a larger context, correct `context_length`, or choose another model."

@@ -1,334 +1,181 @@
-"""One conversation's live context. Every request is built here, so each is valid and fits."""
+"""Measures a conversation's view, and builds requests from it."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
 
-from agent.clock import REAL_TIME, Clock
-from agent.compaction.budget import Budget, CompactionPolicy, compute_budget, largest_fixed
-from agent.compaction.summary import Summariser
-from agent.context.scheduler import Compactor, Snapshot
-from agent.context_compressor import ContextCompressor
-from agent.engines.hosted import HostedEngine
-from agent.engines.plugin_engine import PluginEngine
-from agent.errors import Cure, ThreadkeepError
-from agent.events import Compacted, Outcome
-from agent.history.images import limit_images
-from agent.history.reasoning import unbind_reasoning
-from agent.history.repair import repair
+from agent.compaction.budget import Budget, compute_budget, largest_fixed
+from agent.compaction.job import Snapshot
+from agent.context.options import AgentOptions
 from agent.history.system_prompt import first_block
-from agent.memory.pins import announce_changes, fit_facts, last_announced, restate_standing
-from agent.memory.recall import find_quotations
-from agent.messages import Message, Standing, calls_of, is_request
+from agent.messages import Message
+from agent.providers.endpoint import APP_SERVER
 from agent.providers.errors import ProviderError
-from agent.providers.model import Model
 from agent.providers.pricing import Spend
 from agent.providers.routes import can_compact_on_server, is_autoraised
 from agent.providers.wire import Request, Usage, from_checkpoint
-from agent.session.loop_guard import TurnLimits
 from agent.session.token_meter import TokenMeter
 from agent.session.transcript import Transcript
-from agent.tokens import (
-    estimate_messages_tokens_rough,
-    estimate_tokens_rough,
-    estimate_tools_tokens_rough,
-)
+from agent.tokens import estimate_messages_tokens_rough, estimate_tools_tokens_rough
 from agent.tools.registry import Tool, ToolRegistry
 
 log = logging.getLogger(__name__)
 
-_LOOK_AHEAD = 0.9  # Of the trigger.
-_SERVER_LEAD = 8_192
-_TO_CHECK = {"tool_calls", "tool_call_id", "images"}
-_SHRINK = 0.7  # How far a refused request comes down when the server gives no figures.
-
-
-class ContextFull(ThreadkeepError):
-    pass
-
-
-@dataclass(frozen=True)
-class AgentOptions:
-    """The choices that a context runs under."""
-
-    model: Model
-    policy: CompactionPolicy
-    summary_model: Model | None = None
-    cache_ttl: str | None = None
-    clock: Clock = REAL_TIME
-    recall: bool = True
-    limits: TurnLimits = field(default_factory=TurnLimits)
-    builtin: type[ContextCompressor] = ContextCompressor
+_SERVER_LEAD = 8_192  # How far below our own trigger a server is asked to compact.
 
 
 class Context:
+    """One conversation's view as one model sees it: its size, its budget and its next request.
+
+    It changes no message and starts no compaction. Those who do tell it with a `note_…` method.
+    """
+
     def __init__(
         self,
         transcript: Transcript,
-        setup: AgentOptions,
+        options: AgentOptions,
         tools: Sequence[Tool] = (),
-        guest: PluginEngine | None = None,
-        before_compaction: Callable[[], None] = lambda: None,
+        engine_tools: Sequence[Tool] = (),
     ) -> None:
         self.transcript = transcript
-        self.setup = setup
-        summariser = Summariser(setup.model, setup.summary_model, transcript)
-        self._builtin = setup.builtin(
-            setup.policy,
-            summariser=summariser,
-            archive=transcript,
-            guard=transcript.state.guard,
-            clock=setup.clock,
-        )
-        self._builtin.context_length = setup.model.limits.window
-        self._guest = guest
-        self._hosted = HostedEngine(guest, self._builtin, transcript) if guest else None
-        if guest:
-            guest.summariser = summariser
-        engine = self._hosted or self._builtin
-        self.tools = ToolRegistry([])
-        self.tool_tokens = 0
-        self._valid: tuple[list[Message], int] = [], 0
-        self.compactor = Compactor(transcript, setup.policy, engine, before_compaction)
+        self.options = options
+        self.revision = 0  # Goes up at each change that puts a draft out of date.
+        self._engine_tools = engine_tools
 
-        measured = f"{setup.model.endpoint.issuer} {setup.model.limits.window}"
-        if transcript.state.meter.model != measured:
-            transcript.state.meter = TokenMeter(measured)
-            transcript.state.rhythm.warm_until = 0
-        self._meter = transcript.state.meter
-        self.offer(tools)
+        state = transcript.state
+        measured_by = f"{options.model.endpoint.issuer} {options.model.limits.window}"
+        if state.meter.model != measured_by:
+            state.meter = TokenMeter(measured_by)
+            state.cache.invalidate()
+        self._meter = state.meter
+        self._cache = state.cache
+        self._server = state.server
 
-    def offer(self, tools: Sequence[Tool]) -> None:
-        """Other tools start a new prefix, so this belongs right after a compaction."""
-        self.tools = ToolRegistry([*tools, *(self._hosted or self._builtin).tools()])
+        self.set_tools(tools)
+        self._budget = self._compute_budget()  # This refuses a window that is too small.
+        self._budget_inputs = self._current_budget_inputs()
+
+    def set_tools(self, tools: Sequence[Tool]) -> None:
+        """Offer other tools. That starts a new prefix, so it belongs right after a compaction."""
+        self.tools = ToolRegistry([*tools, *self._engine_tools])
         self.tool_tokens = estimate_tools_tokens_rough(self.tools.schemas)
-        self._set_budget()
 
-    def _set_budget(self) -> None:
-        model, separate = self.setup.model, self.setup.summary_model
-        system = [m for m in self.transcript.messages[:1] if m["role"] == "system"]
-        window = self._meter.window or model.limits.window
-        its_window = separate.limits.window if separate else None
-        least = estimate_messages_tokens_rough(map(first_block, system)) + self.tool_tokens
-        # Nothing in the second block, such as rules pinned earlier, may make a window unusable.
-        most = max(least, min(least + window // 6, largest_fixed(window, its_window)))
-        self.budget = compute_budget(
-            self.setup.policy,
-            model.name,
-            window,
-            fixed=min(estimate_messages_tokens_rough(system) + self.tool_tokens, most),
-            summariser_window=its_window,
-            autoraise=is_autoraised(model.endpoint),
-        )
-        self._builtin.adopt(self.budget)
-        if self._guest:
-            self._guest.adopt(self.budget, model.endpoint)
+    # Measuring
 
     @property
     def tokens(self) -> int:
+        """The size of the next request."""
         return self._meter.read(self.transcript.messages, self.tool_tokens)
 
     @property
-    def cache_ttl(self) -> str | None:
-        ttl = self.setup.cache_ttl or self.transcript.state.rhythm.ttl
-        return ttl if self.setup.model.endpoint.caches else None
+    def budget(self) -> Budget:
+        """The budget that all parts work to, computed once for each prompt, tools and window."""
+        inputs = self._current_budget_inputs()
+        if inputs != self._budget_inputs:
+            self._budget = self._compute_budget()
+            self._budget_inputs = inputs
+        return self._budget
 
-    @property
-    def _server_compacts_at(self) -> int | None:
-        """Below our own trigger, so that the server goes first."""
-        policy, refused = self.setup.policy, self.transcript.state.route.compaction_refused
-        wanted = policy.enabled and policy.codex_responses_native and not refused
-        if not (wanted and can_compact_on_server(self.setup.model.endpoint)):
-            return None
-        ours = min(self.budget.trigger, self.budget.limit)
-        return min(policy.codex_responses_compact_threshold, max(ours - _SERVER_LEAD, ours // 2))
+    def _current_budget_inputs(self) -> object:
+        return self.transcript.messages[:1], self.tool_tokens, self._meter.window
 
-    def seen_by_model(self) -> list[Message]:
-        return from_checkpoint(self.transcript.messages, self.setup.model.endpoint)
-
-    def may_compact(self) -> bool:
-        """Whether an automatic compaction is allowed now. One crossing makes one compaction."""
-        return (
-            self.setup.policy.enabled
-            and len(self.transcript.messages) != self.compactor.attempted_at
-            and self.transcript.state.guard.allows(
-                self.tokens, self.budget.window, self.setup.clock.now()
-            )
+    def _compute_budget(self) -> Budget:
+        model = self.options.model
+        window = self._meter.window or model.limits.window
+        summary_model = self.options.summary_model
+        summariser_window = summary_model.limits.window if summary_model else None
+        return compute_budget(
+            self.options.policy,
+            model.name,
+            window,
+            fixed=self._fixed_tokens(window, summariser_window),
+            summariser_window=summariser_window,
+            autoraise=is_autoraised(model.endpoint),
         )
 
-    async def prepare(self) -> Outcome | None:
-        """Before a model call: mend the history, and compact if it is due or cannot fit."""
-        await self._mend()
-        if self.compactor.drafter and self.tokens >= min(self.budget.trigger, self.budget.limit):
-            await self.compactor.collect(self.snapshot())
-        if self.tokens > self.budget.limit:
-            return await self._make_room(self.budget)
-        if landed := await self.land():
-            return landed
-        if self.may_compact() and await self._is_due():
-            return await self.compact_soon()
-        return None
+    def _fixed_tokens(self, window: int, summariser_window: int | None) -> int:
+        """The size of the system prompt and the tools.
 
-    async def _mend(self) -> None:
-        """Plain text added to a valid list leaves it valid, which spares most turns the check."""
-        messages, (checked, length) = self.transcript.messages, self._valid
-        doubtful = messages is not checked or any(m.keys() & _TO_CHECK for m in messages[length:])
-        if doubtful and (valid := limit_images(repair(messages))) != messages:
-            await self.rewrite(valid)
-        self._valid = self.transcript.messages, len(self.transcript.messages)
-
-    async def _is_due(self) -> bool:
-        if self._hosted:
-            return await self._hosted.should_compress(self.tokens)
-        return self._builtin.should_compress(self.tokens)
-
-    @property
-    def _in_background(self) -> bool:
-        """A plugin's engine keeps state about its list, so that must not move on under it."""
-        return self.setup.policy.background and not (self._guest and not self._guest.retired)
-
-    @property
-    def is_nearly_due(self) -> bool:
-        return self.tokens >= min(self.budget.trigger, self.budget.limit) * _LOOK_AHEAD
-
-    def look_ahead(self) -> None:
-        """After a model call, while the cache is warm: prepare a summary if one is nearly due."""
-        if (
-            self._in_background
-            and self.is_nearly_due
-            and self.may_compact()
-            and not self._server_compacts_at
-        ):
-            self.compactor.start(self.snapshot())
-
-    async def land(self) -> Outcome | None:
-        """Commit the summary that is ready, if the trigger has been reached."""
-        due = self._is_drafted() and self.tokens >= self.budget.trigger
-        return await self.compact() if due else None
-
-    async def compact_soon(self) -> Outcome | None:
-        """Commit a summary that is ready, and otherwise start one."""
-        if self._is_drafted():
-            return await self.compact()
-        if not self.may_compact():
-            return None
-        if not self._in_background:
-            return await self.compact()
-        self.compactor.start(self.snapshot())
-        return None
-
-    async def compact(self, focus: str | None = None) -> Outcome:
-        return await self._compact(replace(self.snapshot(), focus=focus))
-
-    async def recover(self, overflow: ProviderError) -> Outcome:
-        """Compact after the server refused a request as too large."""
-        if overflow.window:
-            self._learn_window(overflow.window)
-        if overflow.prompt_tokens:
-            self._meter.set(overflow.prompt_tokens, self.transcript.messages)
-        if self.tokens > self.budget.limit:
-            return await self._make_room(self.budget)
-        return await self._make_room(self.budget.within(int(self.tokens * _SHRINK)))
-
-    async def _make_room(self, budget: Budget) -> Outcome:
-        self._require_compaction()
-        patience = self.setup.policy.max_wait_seconds if self._in_background else None
-        return await self._compact(replace(self.snapshot(), budget=budget, live=None), patience)
-
-    async def _compact(self, now: Snapshot, patience: float | None = None) -> Outcome:
-        outcome = await self.compactor.compact(now, patience)
-        self._set_budget()
-        if isinstance(outcome, Compacted):  # What the request is about may have just left.
-            await self.recall()
-        return outcome
-
-    def _is_drafted(self) -> bool:
-        return (draft := self.compactor.draft) is not None and draft.done
+        The prompt's second block counts only up to a point, so that nothing in it, such as rules
+        pinned under a larger model, can make a window unusable.
+        """
+        system = [m for m in self.transcript.messages[:1] if m["role"] == "system"]
+        whole = estimate_messages_tokens_rough(system) + self.tool_tokens
+        least = estimate_messages_tokens_rough(map(first_block, system)) + self.tool_tokens
+        most = min(least + window // 6, largest_fixed(window, summariser_window))
+        return min(whole, max(least, most))
 
     def snapshot(self) -> Snapshot:
-        warm = self.transcript.state.rhythm.is_warm(self.setup.clock.now())
-        messages, live = self.transcript.messages[:], self.request() if warm else None
-        return Snapshot(messages, self.budget, self.tokens, self.tool_tokens, live)
-
-    async def rewrite(self, messages: list[Message]) -> None:
-        """Change the view in a way that is no compaction. It starts a new prefix."""
-        await self.transcript.rewrite(unbind_reasoning(messages))
-        await self.remeasure()
+        is_warm = self._cache.is_warm(self.options.clock.now())
+        return Snapshot(
+            self.transcript.messages[:],
+            self.budget,
+            self.tokens,
+            self.tool_tokens,
+            cached_request=self.request() if is_warm else None,
+        )
 
     async def size_of(self, messages: list[Message]) -> int:
         """How large a request with these messages would be."""
-        return await asyncio.to_thread((await self.snapshot().job()).total, messages)
+        job = await self.snapshot().measure()
+        return await asyncio.to_thread(job.total, messages)
 
-    async def remeasure(self, tokens: int = 0) -> None:
-        """The view has been replaced, by one of that size if it is known."""
-        self._meter.set(tokens, self.transcript.messages if tokens else [])
-        self.transcript.state.route.codex_thread = ""
-        self.transcript.state.rhythm.warm_until = 0
-        self.compactor.cancel()
-        self._set_budget()
-        await self.transcript.save_state()
-
-    async def tell_standing(self, standing: Standing) -> None:
-        """Between turns: bring the model up to date on rules, goal and memory."""
-        messages = self.transcript.messages
-        if is_request(last := messages[-1]) or last["role"] == "tool" or calls_of(last):
-            return
-        before, now = last_announced(messages), fit_facts(standing, self.budget.window)
-        if before != now and (len(messages) == 1 or before["forgotten"] != now["forgotten"]):
-            await self.rewrite(restate_standing(messages, now))
-        elif notes := announce_changes(before, now):
-            await self.transcript.append(*notes)
-
-    async def recall(self) -> None:
-        """Give a request that has not been sent yet the compacted passages that it concerns."""
-        messages = self.transcript.messages
-        if not (self.setup.recall and is_request(messages[-1])):
-            return
-        found = await find_quotations(
-            messages[-1], self.seen_by_model(), self.transcript, self.budget
-        )
-        size = estimate_tokens_rough(found)
-        if found and self.tokens + size <= self.budget.limit:
-            if self._meter.through == len(messages):
-                self._meter.tokens += size
-            await self.transcript.annotate(found)
-
-    def _require_compaction(self) -> None:
-        if not self.setup.policy.enabled:
-            raise ContextFull(
-                "The conversation no longer fits the model's window and `compression.enabled` is "
-                f"off. {Cure.COMPACT_OR_RESTART}"
-            )
+    # Building requests
 
     def request(self) -> Request:
-        room = self.budget.window - self.tokens
+        window = self.budget.window
+        room = window - self.tokens
         return Request(
             self.transcript.messages[:],
             self.tools.schemas,
-            max_tokens=max(min(room * 3 // 4, self.budget.window // 4), 1),
+            max_tokens=max(min(room * 3 // 4, window // 4), 1),
             cache_ttl=self.cache_ttl,
             session=self.transcript.lineage_id,
-            compact_at=self._server_compacts_at,
+            compact_at=self.server_compacts_at,
         )
 
-    def observe(self, usage: Usage) -> str | None:
-        """Record what the last request cost. Return a warning if the server cut it short."""
-        model, ttl = self.setup.model, self.cache_ttl
-        self.transcript.record(Spend.at(model.endpoint, "reply", usage, ttl))
-        self.transcript.state.rhythm.record(usage, ttl, self.setup.clock.now())
-        counts = {
-            "prompt_tokens": usage.prompt_tokens,
-            "completion_tokens": usage.completion_tokens,
-            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-        }
-        self._builtin.update_from_response(counts)
-        if self._guest:
-            self._guest.tell("update_from_response", counts)
-        window = self._meter.report(usage.prompt_tokens, self.transcript.messages)
-        if not window or model.endpoint.server.name != "custom":
+    @property
+    def cache_ttl(self) -> str | None:
+        """The TTL of our cache markers, or None if this model takes none."""
+        if not self.options.model.endpoint.caches:
             return None
-        if not self._learn_window(window):
+        return self.options.cache_ttl or self._cache.ttl
+
+    @property
+    def server_compacts_at(self) -> int | None:
+        """The size at which the server is asked to compact, if it is. It goes before we do."""
+        policy = self.options.policy
+        if not (policy.enabled and policy.codex_responses_native):
+            return None
+        endpoint = self.options.model.endpoint
+        if self._server.compaction_refused or not can_compact_on_server(endpoint):
+            return None
+        ours = self.budget.due_at
+        return min(policy.codex_responses_compact_threshold, max(ours - _SERVER_LEAD, ours // 2))
+
+    @property
+    def server_thread(self) -> str:
+        """The Codex thread that holds a copy of the view, if one does."""
+        return self._server.thread
+
+    def seen_by_model(self) -> list[Message]:
+        """The view, less what the server has compacted in its own copy."""
+        endpoint = self.options.model.endpoint
+        if endpoint.api_mode != APP_SERVER:
+            return from_checkpoint(self.transcript.messages, endpoint)
+        boundary = self._server.boundary if self._server.thread else 0
+        return [message for message in self.transcript.messages if message["id"] > boundary]
+
+    # What servers have said
+
+    def note_usage(self, usage: Usage) -> str | None:
+        """Record what the last request cost. Return a warning if the server cut it short."""
+        endpoint = self.options.model.endpoint
+        ttl = self.cache_ttl
+        self.transcript.record(Spend.at(endpoint, "reply", usage, ttl))
+        self._cache.record(usage, ttl, self.options.clock.now())
+        window = self._meter.report(usage.prompt_tokens, self.transcript.messages)
+        if not window or endpoint.server.name != "custom" or not self._shrink_window(window):
             return None
         return (
             f"The model server keeps only about {window:,} tokens and drops the rest without "
@@ -336,17 +183,54 @@ class Context:
             "length (in Ollama, OLLAMA_CONTEXT_LENGTH)."
         )
 
-    def note_checkpoint(self) -> None:
-        """The server has compacted. How small that made it shows in its next report."""
-        self._meter.set(self.budget.fixed, self.transcript.messages)
+    def note_overflow(self, error: ProviderError) -> None:
+        """The server refused a request as too large. Learn from any figures that it gave."""
+        if error.window:
+            self._shrink_window(error.window)
+        if error.prompt_tokens:
+            self.note_size(error.prompt_tokens)
 
-    def _learn_window(self, window: int) -> bool:
+    def _shrink_window(self, window: int) -> bool:
         if window >= self.budget.window:
             return False
-        log.warning(
-            "%s holds %d tokens, not %d.", self.setup.model.name, window, self.budget.window
-        )
-        self._meter.window = window
-        self.compactor.cancel()
-        self._set_budget()
+        name = self.options.model.name
+        log.warning("%s holds %d tokens, not %d.", name, window, self.budget.window)
+        self.note_window(window)
+        self.revision += 1
         return True
+
+    def note_size(self, tokens: int) -> None:
+        self._meter.set(tokens, self.transcript.messages)
+
+    def note_window(self, window: int) -> None:
+        self._meter.window = window
+
+    def note_checkpoint(self) -> None:
+        """The server has compacted its copy. How small that made it shows in its next report."""
+        self.note_size(self.budget.fixed)
+
+    def note_compaction_refused(self) -> None:
+        self._server.compaction_refused = True
+
+    def note_server_thread(self, thread: str, boundary: int = 0) -> None:
+        """A Codex thread holds a copy of the view, compacted up to the message `boundary`."""
+        self._server.thread = thread
+        self._server.boundary = boundary
+
+    # What has been done to the view
+
+    def note_recalled(self, tokens: int) -> None:
+        """The last message has grown by this much."""
+        if self._meter.counted == len(self.transcript.messages):
+            self._meter.tokens += tokens
+
+    def note_new_view(self, messages: list[Message], tokens: int = 0) -> None:
+        """The view is being replaced by `messages`, of that size if it is known."""
+        self._meter.set(tokens, messages if tokens else [])
+        self._cache.invalidate()
+        self.revision += 1
+
+    def note_rewritten(self, tokens: int = 0) -> None:
+        """The view has been replaced, and not by a compaction. No server's copy matches it now."""
+        self.note_new_view(self.transcript.messages, tokens)
+        self._server.thread = ""

@@ -1,66 +1,111 @@
-"""A compaction that is worked out from a snapshot while the conversation goes on."""
+"""Drafts: compactions that are worked out from a snapshot while the conversation goes on."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Protocol
 
-from agent.compaction.assemble import refresh_summary
-from agent.compaction.job import CompactionJob
 from agent.events import Compacted, Outcome
-from agent.history.reasoning import unbind_reasoning
 from agent.messages import Message
+from agent.session.transcript import Transcript
 
 log = logging.getLogger(__name__)
 
-Worked = tuple[CompactionJob, Outcome]
+Fingerprint = list[list[object]]
+WriteDraft = Callable[[], Coroutine[Any, Any, None]]
 
 
+def fingerprint(messages: list[Message]) -> Fingerprint:
+    """Enough of each message to tell if it has since been replaced, shortened or annotated."""
+    return [
+        [m.get("id"), len(m.get("content") or ""), "recalled" in m, "provider_data" in m]
+        for m in messages
+    ]
+
+
+@dataclass(frozen=True)
 class Draft:
-    def __init__(self, snapshot: list[Message], work: Coroutine[Any, Any, Worked]) -> None:
-        self._snapshot = snapshot
-        self._task = asyncio.create_task(work)
-        self._task.add_done_callback(_log_failure)
+    """The outcome of compacting a snapshot, not yet committed. It is plain data."""
+
+    covers: Fingerprint  # Of the snapshot.
+    outcome: Outcome
+    scale: float | None = None  # The snapshot's, so that it need not be counted again.
+
+    def applies_to(self, messages: list[Message]) -> bool:
+        """Whether the view has only grown since the snapshot."""
+        return fingerprint(messages[: len(self.covers)]) == self.covers
+
+
+class Drafts(Protocol):
+    """Where one conversation's draft is written, and where it waits until it lands.
+
+    This is all that differs between a single process and workers.
+    """
 
     @property
-    def done(self) -> bool:
-        return self._task.done()
+    def is_writing(self) -> bool:
+        """Whether this process is writing one now."""
 
-    def serves(self, messages: list[Message]) -> bool:
-        """Whether it has, or may yet have, a result for a history that has only grown since."""
-        failed = self.done and self._result() is None
-        return not failed and messages[: len(self._snapshot)] == self._snapshot
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether one would be lost with this object."""
+
+    async def order(self, write: WriteDraft) -> None:
+        """Have one written: by running `write`, or by a call to `write_ordered_draft` elsewhere."""
 
     async def wait(self) -> None:
-        """Cancelling the waiter does not cancel the work."""
-        await asyncio.wait([self._task])
+        """Wait while `is_writing`. Cancelling the wait does not cancel the writing."""
 
-    def cancel(self) -> None:
-        self._task.cancel()
+    async def save(self, draft: Draft) -> None:
+        """Keep it, and record what it cost."""
 
-    async def caught_up(
-        self, messages: list[Message], tokens: int
-    ) -> tuple[CompactionJob, Compacted] | None:
-        """The result as it applies now, with the messages that arrived meanwhile after it."""
-        if not (found := self._result()):
-            return None
-        job, result = replace(found[0], messages=messages[:], tokens=tokens, live=None), found[1]
+    async def load(self) -> Draft | None: ...
 
-        def catch_up() -> Compacted:
-            arrived = job.messages[len(self._snapshot) :]
-            joined = unbind_reasoning(refresh_summary(result.messages, job) + arrived)
-            return Compacted(joined, tokens, job.total(joined), result.notices)
-
-        return job, await asyncio.to_thread(catch_up)
-
-    def _result(self) -> tuple[CompactionJob, Compacted] | None:
-        if not self.done or self._task.cancelled() or self._task.exception():
-            return None
-        job, outcome = self._task.result()
-        return (job, outcome) if isinstance(outcome, Compacted) else None
+    def discard(self) -> None:
+        """Stop writing, and forget what is in memory."""
 
 
-def _log_failure(task: asyncio.Task[Worked]) -> None:
+class LocalDrafts:
+    """`Drafts` for a single process: a task writes the draft, and it waits in memory."""
+
+    def __init__(self, transcript: Transcript) -> None:
+        self._transcript = transcript
+        self._task: asyncio.Task[None] | None = None
+        self._draft: Draft | None = None
+
+    @property
+    def is_writing(self) -> bool:
+        return self._task is not None and not self._task.done()
+
+    @property
+    def is_in_memory(self) -> bool:
+        is_usable = self._draft is not None and isinstance(self._draft.outcome, Compacted)
+        return self.is_writing or is_usable
+
+    async def order(self, write: WriteDraft) -> None:
+        self.discard()
+        self._task = asyncio.create_task(write())
+        self._task.add_done_callback(_log_failure)
+
+    async def wait(self) -> None:
+        if self._task:
+            await asyncio.wait([self._task])
+
+    async def save(self, draft: Draft) -> None:
+        await self._transcript.save_state()
+        self._draft = draft
+
+    async def load(self) -> Draft | None:
+        return self._draft
+
+    def discard(self) -> None:
+        if self._task:
+            self._task.cancel()
+        self._task = None
+        self._draft = None
+
+
+def _log_failure(task: asyncio.Task[None]) -> None:
     if not task.cancelled() and (error := task.exception()):
         log.error("A background compaction failed.", exc_info=error)

@@ -17,7 +17,7 @@ from agent.tools.registry import Tool
 _FAN_OUT = 4
 _LEAVES_IN_A_WINDOW = 4
 _NODES_IN_A_SUMMARY = 6
-_SMALLEST_NODE = 100
+_MIN_NODE_TOKENS = 100
 _OPENING = (
     "## Earlier Messages\nlcm_expand opens a node down to the originals; lcm_grep searches them."
 )
@@ -25,7 +25,11 @@ _EMPTY_SECTION = re.compile(r"^#+ .*\n[-\s]*(?=^#|\Z)", re.MULTILINE)
 
 
 class LosslessEngine(ContextCompressor):
-    """It keeps the compressor's phases, and writes nodes where that writes one summary."""
+    """The compressor's phases, with a tree of nodes in place of one summary.
+
+    Old messages are summarised in runs, each into a leaf. Four nodes of one depth merge into a node
+    of the next. The model sees the roots, and can walk down from them to any original.
+    """
 
     protect_first_n = 1
 
@@ -38,33 +42,38 @@ class LosslessEngine(ContextCompressor):
         assert self._archive, "the lossless engine needs a transcript"
         return self._archive
 
-    def tools(self) -> list[Tool]:
-        return lcm_tools(self._tree, self.context_length)
+    @staticmethod
+    def tools(transcript: Transcript, window: int) -> list[Tool]:
+        return lcm_tools(transcript, window)
 
-    async def _write(
+    async def _write_summary(
         self, summariser: Summariser, unsummarised: list[Message], plan: Plan, job: CompactionJob
     ) -> SummaryData:
+        """Add a leaf for each run of messages, and merge nodes as they pile up."""
         ceiling = job.budget.summary_ceiling
-        size = max(ceiling // _NODES_IN_A_SUMMARY, _SMALLEST_NODE)
-        small = replace(job, budget=replace(job.budget, summary_ceiling=size))
+        size = max(ceiling // _NODES_IN_A_SUMMARY, _MIN_NODE_TOKENS)
+        node_job = replace(job, budget=replace(job.budget, summary_ceiling=size))
 
         async def add(node: Node, sources: list[Message]) -> Node:
-            text = _EMPTY_SECTION.sub("", await summariser.summarise(sources, "", small) + "\n")
+            notes = await summariser.summarise(sources, "", node_job)
+            text = _EMPTY_SECTION.sub("", f"{notes}\n")
             return await self._tree.add_node(replace(node, text=text.strip() or "(no notes)"))
 
         roots = await self._roots(plan, job)
-        for run in _runs(unsummarised + plan.middle, job):
-            roots.append(await add(_leaf(roots, [m["id"] for m in run if "id" in m]), run))
-            while (ripe := _ripe(roots, job.tokens_of(_shown(roots)) > ceiling)) is not None:
-                notes = [note("notes", child.text) for child in roots[ripe]]
-                roots[ripe] = [await add(_parent(roots[ripe]), notes)]
-        return {"body": _shown(roots), "nodes": [node.id for node in roots]}
+        for run in _split_into_runs(unsummarised + plan.middle, job):
+            leaf = _new_leaf(roots, [m["id"] for m in run if "id" in m])
+            roots.append(await add(leaf, run))
+            while merging := _next_merge(roots, job.tokens_of(_render(roots)) > ceiling):
+                notes = [note("notes", child.text) for child in roots[merging]]
+                roots[merging] = [await add(_new_parent(roots[merging]), notes)]
+        return {"body": _render(roots), "nodes": [node.id for node in roots]}
 
     async def _digest(self, plan: Plan, job: CompactionJob) -> SummaryData:
-        """Even with no summary, a node links to the messages that leave."""
-        data, roots = await super()._digest(plan, job), await self._roots(plan, job)
-        roots.append(await self._tree.add_node(_leaf(roots, data.get("gap", []))))
-        return {**data, "body": _shown(roots), "nodes": [node.id for node in roots]}
+        """The digest, and a leaf without text that links to the messages that leave."""
+        data = await super()._digest(plan, job)
+        roots = await self._roots(plan, job)
+        roots.append(await self._tree.add_node(_new_leaf(roots, data.get("gap", []))))
+        return {**data, "body": _render(roots), "nodes": [node.id for node in roots]}
 
     async def _roots(self, plan: Plan, job: CompactionJob) -> list[Node]:
         """The summarised nodes that are visible now. Another engine's summary becomes a leaf."""
@@ -79,7 +88,8 @@ class LosslessEngine(ContextCompressor):
         return [await self._tree.add_node(Node(previous["body"], 1, last))]
 
 
-def _runs(span: list[Message], job: CompactionJob) -> Iterator[list[Message]]:
+def _split_into_runs(span: list[Message], job: CompactionJob) -> Iterator[list[Message]]:
+    """Cut the span between rounds, into runs of at most a quarter of the room."""
     run: list[Message] = []
     for group in rounds(span):
         if run and job.weigh(run + group) > job.budget.room // _LEAVES_IN_A_WINDOW:
@@ -90,14 +100,15 @@ def _runs(span: list[Message], job: CompactionJob) -> Iterator[list[Message]]:
         yield run
 
 
-def _leaf(earlier: list[Node], ids: list[int]) -> Node:
-    """It starts where the last node ended, so that no original falls between two."""
+def _new_leaf(earlier: list[Node], ids: list[int]) -> Node:
+    """A leaf for those messages. It starts where the last node ended, so that none is left out."""
     covered = max((node.last for node in earlier), default=0)
     last = max(ids, default=covered)
-    return Node("", covered + 1 if last > covered else min(ids, default=covered), last)
+    first = covered + 1 if last > covered else min(ids, default=covered)
+    return Node("", first, last)
 
 
-def _parent(children: list[Node]) -> Node:
+def _new_parent(children: list[Node]) -> Node:
     return Node(
         "",
         first=min(child.first for child in children),
@@ -107,16 +118,16 @@ def _parent(children: list[Node]) -> Node:
     )
 
 
-def _ripe(roots: list[Node], crowded: bool) -> slice | None:
-    """The next to merge: enough of one depth, or the lowest two if there is no room for all."""
+def _next_merge(roots: list[Node], too_large: bool) -> slice | None:
+    """The roots to merge next: four of one depth, or the lowest two if all are too large."""
     for start in range(len(roots) - _FAN_OUT + 1):
         if len({node.depth for node in roots[start : start + _FAN_OUT]}) == 1:
             return slice(start, start + _FAN_OUT)
-    if not crowded or len(roots) < 2:
+    if not too_large or len(roots) < 2:
         return None
-    start = min(range(len(roots) - 1), key=lambda i: _parent(roots[i : i + 2]).depth)
+    start = min(range(len(roots) - 1), key=lambda i: _new_parent(roots[i : i + 2]).depth)
     return slice(start, start + 2)
 
 
-def _shown(roots: list[Node]) -> str:
+def _render(roots: list[Node]) -> str:
     return "\n\n".join([_OPENING, *(f"{label(node)}\n{node.text}".strip() for node in roots)])

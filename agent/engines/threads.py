@@ -10,11 +10,11 @@ from typing import Any
 
 
 class PluginTimeout(Exception):
-    pass
+    """A plugin's code did not return in time."""
 
 
 async def run_in_thread(function: Callable[[], Any], seconds: float) -> Any:
-    """Call it on a thread of its own, since a hung one is never given back. Coroutines work too."""
+    """Call a plain or async function with a timeout. It has its own thread, as it may hang."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
 

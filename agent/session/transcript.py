@@ -7,34 +7,7 @@ from typing import Protocol
 from agent.events import Compacted, Skipped
 from agent.messages import NO_STANDING, Message, Standing
 from agent.providers.pricing import Payer, Spend
-from agent.session.backoff import Backoff
-from agent.session.cache_ttl import CacheTtl
-from agent.session.loop_guard import LoopGuard
-from agent.session.token_meter import TokenMeter
-
-
-@dataclass
-class Route:
-    """How the conversation stands with the servers that answer it."""
-
-    fallback: str = ""  # The model that answers while the usual one is failing,
-    fallback_until: float = 0  # and when to try that again.
-    compaction_refused: bool = False
-    codex_thread: str = ""
-    codex_has: int = 0  # The id of the last message that Codex has been given.
-    codex_boundary: int = 0  # The id of the last message before its latest compaction.
-    codex_needs_rules: bool = False
-
-
-@dataclass
-class SessionState:
-    """What has to survive a restart, beside the messages. It is saved with every write."""
-
-    meter: TokenMeter = field(default_factory=TokenMeter)
-    guard: Backoff = field(default_factory=Backoff)
-    rhythm: CacheTtl = field(default_factory=CacheTtl)
-    route: Route = field(default_factory=Route)
-    progress: LoopGuard = field(default_factory=LoopGuard)
+from agent.session.state import SessionState
 
 
 @dataclass(frozen=True)
@@ -51,14 +24,18 @@ class Passage:
 
 @dataclass(frozen=True)
 class SearchQuery:
+    """What to look for among the originals, and what to leave out."""
+
     text: str
     skip: frozenset[int] = frozenset()  # Messages to leave out.
     before: int | None = None  # Leave out this message and later ones, even from the weights.
-    this_lineage: bool = False  # Whether to leave out sessions from before a /new.
+    this_lineage: bool = False  # Whether to leave out the conversation's other lineages.
 
 
 @dataclass(frozen=True)
 class SearchResult:
+    """The passages that a search found, and how good the best match is."""
+
     passages: list[Passage] = field(default_factory=list)  # The best first.
     coverage: float = 0  # The share of the query's weight that the best match holds.
     rarity: float = 0  # That match's weight, where 1 is a word that occurs only once.
@@ -90,12 +67,12 @@ class Archive(Protocol):
 class Transcript(Archive, Payer, Protocol):
     """A log that only grows, and the view of it that the model sees."""
 
-    messages: list[Message]
+    messages: list[Message]  # The view.
     state: SessionState
 
     @property
     def lineage_id(self) -> str:
-        """Names the conversation, and stays the same through every compaction."""
+        """The id of the first session, which stays the same through every compaction."""
 
     async def append(self, *messages: Message) -> None:
         """Store messages and add them, with their ids, to the view."""
@@ -125,12 +102,12 @@ class Transcript(Archive, Payer, Protocol):
         """Store it, and give it back with its id."""
 
     async def nodes(self, ids: Sequence[int]) -> list[Node]:
-        """Those of them that are this thread's, in that order."""
+        """Those of them that are this lineage's, in that order."""
 
 
 @dataclass
 class MemoryTranscript:
-    """A transcript with no database and no search behind it."""
+    """A `Transcript` in memory, with no database and no search behind it."""
 
     messages: list[Message]
     state: SessionState = field(default_factory=SessionState)

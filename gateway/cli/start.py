@@ -1,31 +1,36 @@
-"""`threadkeep run` and `threadkeep chat`."""
+"""`threadkeep run`, `worker` and `chat`."""
 
 import asyncio
 import gc
 import logging
 import signal
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
 from agent.errors import ThreadkeepError
-from gateway.access.gate import Gate
 from gateway.config.home import Config, Home
 from gateway.models.endpoints import NoModel, main_endpoint
+from gateway.models.registry import Say
 from gateway.platforms import configured
-from gateway.run import open_gateway, open_services, serve
+from gateway.platforms.base import Platform
+from gateway.run import Serve, open_daemon, open_gateway, open_leader, open_worker
 from gateway.runtime.logs import start_logging
 
 log = logging.getLogger(__name__)
+
+OpenProcess = Callable[[Config, Sequence[Platform], Say], AbstractAsyncContextManager[Serve]]
 
 _CHAT_GRACE_SECONDS = 5
 
 
 def run_daemon() -> None:
     config = _with_platforms()
-    # On PostgreSQL a second one is welcome: it stands by.
-    alone = nullcontext() if config.settings.database.url else config.home.used_by("run")
-    with alone, suppress(asyncio.CancelledError):
-        asyncio.run((_gateway if config.settings.database.url else _daemon)(config))
+    if config.settings.database.url:  # A second gateway is welcome there: it stands by.
+        _serve(open_leader, config)
+        return
+    with config.home.used_by("run"):
+        _serve(open_daemon, config)
 
 
 def run_worker() -> None:
@@ -34,8 +39,7 @@ def run_worker() -> None:
         raise ThreadkeepError(
             "Workers need PostgreSQL. Set `database.url`, or use `threadkeep run` alone."
         )
-    with suppress(asyncio.CancelledError):
-        asyncio.run(_worker(config))
+    _serve(open_worker, config)
 
 
 def _with_platforms() -> Config:
@@ -50,35 +54,19 @@ def _with_platforms() -> Config:
     return config
 
 
-async def _daemon(config: Config) -> None:
-    async with open_gateway(config, configured(config.settings), _say) as intake:
-        await _offer_ownership(intake.gate)
-        await serve(intake, _stop_on_signals())
+def _serve(open_process: OpenProcess, config: Config) -> None:
+    async def run() -> None:
+        async with open_process(config, configured(config.settings), _say) as serve:
+            gc.freeze()  # What has been loaded stays for good, so collections need not visit it.
+            await serve(_stop_on_signals())
 
-
-async def _gateway(config: Config) -> None:
-    async with open_services(config, configured(config.settings), _say) as services:
-        from gateway.cluster.leader import Leader
-
-        await _offer_ownership(services.gate)
-        await Leader(services).run(_stop_on_signals())
-
-
-async def _worker(config: Config) -> None:
-    async with open_services(config, configured(config.settings), _say) as services:
-        from gateway.cluster.worker import Worker
-
-        await Worker(services).run(_stop_on_signals())
-
-
-async def _offer_ownership(gate: Gate) -> None:
-    if code := await gate.claim_code():
-        _say(f"This bot has no owner. To become it, send it in private: /claim {code}")
+    with suppress(asyncio.CancelledError):
+        asyncio.run(run())
 
 
 def _stop_on_signals() -> asyncio.Event:
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    gc.freeze()  # What has been loaded stays for good, so collections need not visit it.
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
     for each in (signal.SIGINT, signal.SIGTERM):
         with suppress(NotImplementedError):  # Windows has no such handlers.
             loop.add_signal_handler(each, _on_signal, stop, asyncio.current_task())
@@ -86,7 +74,7 @@ def _stop_on_signals() -> asyncio.Event:
 
 
 def _on_signal(stop: asyncio.Event, daemon: asyncio.Task[None] | None) -> None:
-    """The first lets running turns finish, and the second does not."""
+    """The first signal lets running turns finish, and the second does not."""
     if stop.is_set() and daemon:
         daemon.cancel()
     else:
@@ -115,5 +103,5 @@ async def _chat(config: Config) -> None:
         console.say("No model key is set, so an embedded model will answer.")
         local = config.settings.model.model_copy(update={"provider": "local"})
         config = replace(config, settings=config.settings.model_copy(update={"model": local}))
-    async with open_gateway(config, [console], console.say, grace=_CHAT_GRACE_SECONDS) as intake:
-        await console.listen(intake)
+    async with open_gateway(config, [console], console.say, grace=_CHAT_GRACE_SECONDS) as gateway:
+        await console.listen(gateway.intake)

@@ -3,91 +3,90 @@
 import asyncio
 import logging
 from contextlib import suppress
-from typing import Any
 
-from gateway.cluster.signals import BEAT_SECONDS, Link, hear, linked, persistently
-from gateway.conversation.conversation import Services
-from gateway.envelopes import Chat, InboxItem
-from gateway.inbox.intake import Intake
-from gateway.inbox.scheduler import keep_schedule
-from gateway.ops.health import Health, reporting
-from gateway.run import listen
-from gateway.runtime.lanes import background_tasks, first_of
-from gateway.store import inbox, jobs
+from gateway.cluster.signals import (
+    POLL_SECONDS,
+    Listener,
+    keep_reconnecting,
+    open_listener,
+    receive,
+)
+from gateway.delivery.sender import Delivery
+from gateway.envelopes import Chat
+from gateway.inbox.intake import TurnQueue
+from gateway.inbox.scheduler import ReminderScheduler
+from gateway.ops.health import Health
+from gateway.ops.supervisor import PlatformSupervisor
+from gateway.runtime.tasks import background_tasks, first_of
+from gateway.store import jobs
 
 log = logging.getLogger(__name__)
 
 _LEADER_LOCK = 0x746B_0002
 _SWEEP_SECONDS = 5
-_DRAIN_SECONDS = 5
-
-
-class Workers:
-    """Turns as the gateway sees them. Their jobs are enqueued as their messages are stored."""
-
-    def __init__(self, services: Services) -> None:
-        self._database, self._delivery = services.storage.database, services.delivery
-        self._database.on_message(jobs.on_message)
-
-    def arrived(self, item: InboxItem) -> None:
-        """Its job is there already."""
-
-    async def resume(self) -> None:
-        """Also covers messages whose job was lost, or that have moved to another conversation."""
-        waiting = await inbox.waiting_conversations(self._database, self._delivery.platforms)
-        await jobs.ensure(self._database, jobs.TURN, waiting)
-
-    async def idle(self) -> None:
-        await self._delivery.lanes.idle()
+_DRAIN_TIMEOUT = 5
 
 
 class Leader:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._intake = Intake(services, Workers(services))
-        self._health = Health(services, standing_by=True)
-        self._lapse = services.config.settings.worker.dead_after_seconds
+    """A gateway in a cluster. It listens and sends only while it holds an advisory lock."""
 
-    async def run(self, stop: asyncio.Event) -> None:
-        async with reporting(self._health):
+    def __init__(
+        self,
+        url: str,
+        dead_after: float,
+        turns: TurnQueue,
+        delivery: Delivery,
+        reminders: ReminderScheduler,
+        platforms: PlatformSupervisor,
+        health: Health,
+    ) -> None:
+        self._url = url
+        self._dead_after = dead_after
+        self._turns = turns
+        self._delivery = delivery
+        self._reminders = reminders
+        self._platforms = platforms
+        self._health = health
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        self._health.standing_by = True
+        async with self._health.reporting():
             log.info("Standing by until no other gateway is active.")
-            await first_of(persistently(self._term), self._until_drained(stop))
+            await first_of(keep_reconnecting(self._stand_by_then_lead), self._drain_at(stop))
 
-    async def _until_drained(self, stop: asyncio.Event) -> None:
+    async def _drain_at(self, stop: asyncio.Event) -> None:
         await stop.wait()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._intake.idle(), _DRAIN_SECONDS)
+            await asyncio.wait_for(self._delivery.idle(), _DRAIN_TIMEOUT)
 
-    async def _term(self) -> None:
-        async with linked(str(self._services.config.database), self._lapse) as link:
-            while not await _takes_the_lead(link):  # noqa: ASYNC110 - another process has it
-                await asyncio.sleep(min(BEAT_SECONDS, self._lapse / 4))
+    async def _stand_by_then_lead(self) -> None:
+        async with open_listener(self._url, self._dead_after) as listener:
+            while not await _try_to_lock(listener):  # noqa: ASYNC110 - another process has it
+                await asyncio.sleep(min(POLL_SECONDS, self._dead_after / 4))
             log.info("This gateway is active.")
             self._health.standing_by = False
             try:
-                async with background_tasks(keep_schedule(self._intake), self._sweep()):
+                async with background_tasks(self._reminders.run(), self._sweep()):
                     await first_of(
-                        hear(link, self._lapse, self._take),
-                        listen(self._intake, self._health, asyncio.Event()),
+                        receive(listener, self._dead_after, jobs.OUTBOX, self._wake_chat),
+                        self._platforms.listen(until=asyncio.Event()),
                     )
             finally:
                 self._health.standing_by = True
-                await self._services.delivery.cancel()
-                for platform in self._services.delivery.platforms.values():
-                    await platform.hang_up()
+                await self._delivery.cancel()
+                await self._platforms.hang_up()
 
-    def _take(self, words: list[Any]) -> None:
-        if words[0] == "outbox":
-            self._services.delivery.lanes.wake(Chat(*words[1:]))
+    def _wake_chat(self, platform: str, chat_id: str) -> None:
+        self._delivery.wake(Chat(platform, chat_id))
 
     async def _sweep(self) -> None:
         while True:
-            await self._intake.dispatcher.resume()
+            await self._turns.resume()
             await asyncio.sleep(_SWEEP_SECONDS)
 
 
-async def _takes_the_lead(link: Link) -> bool:
-    async for _ in link.notifies(timeout=0):  # Unread, they would pile up.
+async def _try_to_lock(listener: Listener) -> bool:
+    async for _ in listener.notifies(timeout=0):  # Unread, they would pile up.
         pass
-    asked = await link.execute("SELECT pg_try_advisory_lock(%s)", [_LEADER_LOCK])
-    return await asked.fetchone() == (True,)
+    result = await listener.execute("SELECT pg_try_advisory_lock(%s)", [_LEADER_LOCK])
+    return await result.fetchone() == (True,)

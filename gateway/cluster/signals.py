@@ -1,4 +1,4 @@
-"""A connection of its own to PostgreSQL, for hearing from other processes."""
+"""A connection of its own to PostgreSQL, on which a process hears signals from the others."""
 
 import asyncio
 import json
@@ -14,35 +14,43 @@ from gateway.store.jobs import CHANNEL
 
 log = logging.getLogger(__name__)
 
-BEAT_SECONDS = 1.0
+POLL_SECONDS = 1.0
 
-Link = psycopg.AsyncConnection[Any]
+Listener = psycopg.AsyncConnection[Any]
 
 
 @asynccontextmanager
-async def linked(url: str, lapse: float) -> AsyncIterator[Link]:
-    """The server drops it after `lapse` seconds of silence, and with it any lock that it holds."""
-    async with await psycopg.AsyncConnection.connect(url, autocommit=True, **CONNECTION) as link:
-        await link.execute(
-            "SELECT set_config('idle_session_timeout', %s, false)", [f"{lapse * 1_000:.0f}"]
+async def open_listener(url: str, dead_after: float) -> AsyncIterator[Listener]:
+    """A connection that the server drops, with any lock it holds, after that long a silence."""
+    connecting = psycopg.AsyncConnection.connect(url, autocommit=True, **CONNECTION)
+    async with await connecting as listener:
+        await listener.execute(
+            "SELECT set_config('idle_session_timeout', %s, false)", [f"{dead_after * 1_000:.0f}"]
         )
-        await link.execute(f"LISTEN {CHANNEL}")
-        yield link
+        await listener.execute(f"LISTEN {CHANNEL}")
+        yield listener
 
 
-async def hear(link: Link, lapse: float, take: Callable[[list[Any]], None]) -> None:
-    """Until the link fails, which we notice before the server gives up on us."""
+async def receive(
+    listener: Listener, dead_after: float, kind: str, handle: Callable[..., None]
+) -> None:
+    """Call `handle` with the details of each signal of that kind, until the connection fails.
+
+    It sends heartbeats, so a failure is noticed here before the server gives up on us.
+    """
     while True:
-        async for heard in link.notifies(timeout=min(BEAT_SECONDS, lapse / 4)):
-            take(json.loads(heard.payload))
-        await asyncio.wait_for(link.execute("SELECT 1"), lapse / 2)
+        async for notice in listener.notifies(timeout=min(POLL_SECONDS, dead_after / 4)):
+            its_kind, *details = json.loads(notice.payload)
+            if its_kind == kind:
+                handle(*details)
+        await asyncio.wait_for(listener.execute("SELECT 1"), dead_after / 2)
 
 
-async def persistently(work: Callable[[], Awaitable[None]]) -> None:
-    """Do it again and again, through the database's outages."""
+async def keep_reconnecting(work: Callable[[], Awaitable[None]]) -> None:
+    """Do the work again and again, through the database's outages."""
     while True:
         try:
             await work()
         except (psycopg.Error, TimeoutError) as error:
             log.warning("The link to PostgreSQL failed (%s).", type(error).__name__)
-        await asyncio.sleep(BEAT_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)

@@ -1,30 +1,33 @@
-"""What a command is given."""
+"""What every command's handler is given."""
 
 from dataclasses import dataclass
 
-from gateway.conversation.conversation import Conversation, Services
+from agent.context.context import Context
+from gateway.conversation.conversation import Conversation
 from gateway.conversation.turn import Turn
 from gateway.envelopes import Incoming
+from gateway.store.transcript import StoredTranscript
 
 
 @dataclass(frozen=True)
 class Invocation:
+    """One use of a command: who sent it, where, and with what argument."""
+
     turn: Turn
     argument: str
-    stopped: bool  # Whether a /stop has just cut some work short.
-
-    @property
-    def conversation(self) -> Conversation:
-        return self.turn.conversation
-
-    @property
-    def services(self) -> Services:
-        return self.turn.conversation.services
+    stopped: bool  # Whether an interrupt has just cut some work short.
 
     @property
     def message(self) -> Incoming:
         return self.turn.item.message
 
     @property
-    def now(self) -> float:
-        return self.services.storage.clock.now()
+    def conversation(self) -> Conversation:
+        return self.turn.conversation
+
+    @property
+    def transcript(self) -> StoredTranscript:
+        return self.conversation.transcript
+
+    async def context(self) -> Context:
+        return (await self.conversation.agent()).context

@@ -1,14 +1,15 @@
 """/retry and /undo. They change what the model sees; the messages stay stored."""
 
+from agent.context.edits import rewrite_view
 from agent.messages import Message, is_by_person, is_request, text_of
 from gateway.commands.invocation import Invocation
 
 _NOTHING = "There is no message to go back to since the last compaction or /new."
-_SHOWN = 80
+_MAX_SHOWN = 80
 
 
 async def retry(invocation: Invocation) -> str:
-    messages = invocation.conversation.transcript.messages
+    messages = invocation.transcript.messages
     if not invocation.turn.item.stored:  # After a restart the new answer goes on where it stood.
         if (place := _last_request(messages)) is None:
             return _NOTHING
@@ -18,16 +19,17 @@ async def retry(invocation: Invocation) -> str:
 
 
 async def undo(invocation: Invocation) -> str:
-    messages = invocation.conversation.transcript.messages
+    messages = invocation.transcript.messages
     if (place := _last_request(messages)) is None:
         return _NOTHING
     words = " ".join(text_of(messages[place]).split())
     await _cut(invocation, place)
-    shown = words[:_SHOWN] + ("…" if len(words) > _SHOWN else "")
+    shown = words[:_MAX_SHOWN] + ("…" if len(words) > _MAX_SHOWN else "")
     return f"Taken back, with its answer: {shown}\nWhat tools have done is not undone."
 
 
 def _last_request(messages: list[Message]) -> int | None:
+    """The place of the last request by a person, if no summary stands after it."""
     for place in reversed(range(len(messages))):
         if messages[place].get("origin") == "summary":
             break
@@ -37,7 +39,8 @@ def _last_request(messages: list[Message]) -> int | None:
 
 
 async def _cut(invocation: Invocation, place: int) -> None:
-    """What others have said since is not the asker's to take back."""
-    context = await invocation.conversation.context()
-    before, after = context.transcript.messages[:place], context.transcript.messages[place:]
-    await context.rewrite(before + [m for m in after if m.get("origin") == "overheard"])
+    """Drop the view from that place on, except what others have said since."""
+    context = await invocation.context()
+    messages = context.transcript.messages
+    overheard = [m for m in messages[place:] if m.get("origin") == "overheard"]
+    await rewrite_view(context, messages[:place] + overheard)

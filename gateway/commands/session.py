@@ -3,11 +3,13 @@
 import asyncio
 from datetime import datetime
 
+from agent.clock import Clock
 from gateway.commands.invocation import Invocation
 from gateway.config.values import time_zone
 from gateway.store import standing
+from gateway.store.db.database import Database
 
-_LONGEST_TITLE = 100
+_MAX_TITLE = 100
 
 
 async def start(_: Invocation) -> str:
@@ -27,9 +29,10 @@ async def stop(invocation: Invocation) -> str:
 
 
 async def title(invocation: Invocation) -> str:
-    transcript, wanted = invocation.conversation.transcript, " ".join(invocation.argument.split())
-    if len(wanted) > _LONGEST_TITLE:
-        return f"A title can have {_LONGEST_TITLE} characters, and that has {len(wanted)}."
+    transcript = invocation.transcript
+    wanted = " ".join(invocation.argument.split())
+    if len(wanted) > _MAX_TITLE:
+        return f"A title can have {_MAX_TITLE} characters, and that has {len(wanted)}."
     if wanted:
         await transcript.set_title(wanted)
     if transcript.session.title:
@@ -37,15 +40,12 @@ async def title(invocation: Invocation) -> str:
     return "This session has no title. Give it one with /title <text>."
 
 
-async def timezone(invocation: Invocation) -> str:
-    conversation = invocation.conversation
+async def timezone(invocation: Invocation, database: Database, clock: Clock) -> str:
     if invocation.argument:
         try:
-            name = await asyncio.to_thread(time_zone, invocation.argument[:_LONGEST_TITLE])
+            name = await asyncio.to_thread(time_zone, invocation.argument[:_MAX_TITLE])
         except ValueError as error:
             return f"That {error}."
-        await standing.choose(
-            conversation.database, conversation.transcript.session, "timezone", name
-        )
-    zone = await invocation.services.zone(conversation.id)
-    return f"Time zone: {zone}, where it is {datetime.fromtimestamp(invocation.now, zone):%H:%M}."
+        await standing.choose(database, invocation.transcript.session, "timezone", name)
+    zone = await invocation.transcript.time_zone()
+    return f"Time zone: {zone}, where it is {datetime.fromtimestamp(clock.now(), zone):%H:%M}."

@@ -4,7 +4,10 @@ import re
 from collections.abc import Sequence
 
 from gateway.commands.invocation import Invocation
+from gateway.config.home import Config
+from gateway.conversation.fact_learner import FactLearner
 from gateway.store import standing
+from gateway.store.db.database import Database
 
 _NO_PINS = "No rules are pinned. /pin <rule> keeps one in force, word for word."
 _NO_FACTS = "I remember no facts here yet. I look for them before a compaction and on /new."
@@ -15,33 +18,33 @@ _LEARNING_SECONDS = 10
 async def pin(invocation: Invocation) -> str:
     if not invocation.argument:
         return "Say what to pin, as in: /pin Always answer in British English."
-    await invocation.conversation.pin(invocation.argument)
+    await invocation.conversation.rules.pin(invocation.argument)
     return "Pinned. It stays in force, word for word, until you /unpin it."
 
 
 async def pins(invocation: Invocation) -> str:
-    rules = (await invocation.conversation.transcript.standing())["pins"]
-    return f"Pinned rules:\n{_numbered(rules)}" if rules else _NO_PINS
+    pinned = (await invocation.transcript.standing())["pins"]
+    return f"Pinned rules:\n{_numbered(pinned)}" if pinned else _NO_PINS
 
 
 async def unpin(invocation: Invocation) -> str:
-    transcript = invocation.conversation.transcript
-    if not (rules := (await transcript.standing())["pins"]):
+    pinned = (await invocation.transcript.standing())["pins"]
+    if not pinned:
         return _NO_PINS
-    chosen = _choose(invocation.argument, rules)
+    chosen = _choose(invocation.argument, pinned)
     if not chosen:
-        return f"Say which rule: /unpin <number>, some of its words, or all.\n{_numbered(rules)}"
-    await standing.change(invocation.conversation.database, transcript.session, "pin", [], chosen)
+        return f"Say which rule: /unpin <number>, some of its words, or all.\n{_numbered(pinned)}"
+    await invocation.conversation.rules.unpin(chosen)
     return "\n".join(f"Unpinned: {rule}" for rule in chosen)
 
 
 async def goal(invocation: Invocation) -> str:
     if invocation.argument.lower() in _WITHDRAWALS:
-        await invocation.conversation.choose("goal", "")
+        await invocation.conversation.rules.set("goal", "")
         return "This session has no goal now."
     if invocation.argument:
-        await invocation.conversation.choose("goal", invocation.argument)
-    if current := (await invocation.conversation.transcript.standing())["goal"]:
+        await invocation.conversation.rules.set("goal", invocation.argument)
+    if current := (await invocation.transcript.standing())["goal"]:
         return f"Goal: {current}\nIt holds for this session. /goal clear removes it."
     return "This session has no goal. Set one with /goal <text>."
 
@@ -49,38 +52,35 @@ async def goal(invocation: Invocation) -> str:
 async def persona(invocation: Invocation) -> str:
     if invocation.argument:
         cleared = invocation.argument.lower() in _WITHDRAWALS
-        await invocation.conversation.choose("persona", "" if cleared else invocation.argument)
-    if current := (await invocation.conversation.transcript.standing())["persona"]:
+        await invocation.conversation.rules.set("persona", "" if cleared else invocation.argument)
+    if current := (await invocation.transcript.standing())["persona"]:
         return f"Persona: {current}\n/persona clear goes back to the usual one."
     return "This chat has no persona. Give me one, as in: /persona A patient chess coach."
 
 
-async def memory(invocation: Invocation) -> str:
-    conversation = invocation.conversation
-    done = await conversation.services.memory.lanes.idle_at(conversation.id, _LEARNING_SECONDS)
+async def memory(invocation: Invocation, config: Config, learner: FactLearner) -> str:
+    done = await learner.wait_for(invocation.conversation.id, _LEARNING_SECONDS)
     if facts := await _facts(invocation):
         text = f"I remember:\n{_numbered(facts)}\n/forget <number> removes one."
     else:
-        enabled = conversation.services.config.settings.memory.facts
+        enabled = config.settings.memory.facts
         text = _NO_FACTS if enabled else "I remember no facts, as `memory.facts` is off."
     return text if done else f"{text}\nI am still reading the latest messages."
 
 
-async def forget(invocation: Invocation) -> str:
+async def forget(invocation: Invocation, database: Database) -> str:
     if not (facts := await _facts(invocation)):
         return _NO_FACTS
     if not (chosen := _choose(invocation.argument, facts)):
         return f"Say which fact: /forget <number>, some of its words, or all.\n{_numbered(facts)}"
-    await standing.forget(
-        invocation.conversation.database, invocation.conversation.transcript.session, chosen
-    )
+    await standing.forget(database, invocation.transcript.session, chosen)
     forgotten = "\n".join(f"Forgotten: {fact}" for fact in chosen)
     return f"{forgotten}\nThe messages themselves are still stored."
 
 
 async def _facts(invocation: Invocation) -> list[str]:
-    """The oldest first, so that learning a fact does not renumber the others."""
-    return (await invocation.conversation.transcript.standing())["facts"][::-1]
+    """The facts, oldest first, so that learning one does not renumber the others."""
+    return (await invocation.transcript.standing())["facts"][::-1]
 
 
 def _numbered(items: Sequence[str]) -> str:
@@ -88,7 +88,7 @@ def _numbered(items: Sequence[str]) -> str:
 
 
 def _choose(argument: str, items: Sequence[str]) -> list[str]:
-    """`all`, a list of numbers, or words that the wanted items contain."""
+    """The items that an argument names: `all`, a list of numbers, or words that they contain."""
     if argument.lower() == "all":
         return list(items)
     if re.fullmatch(r"[0-9]{1,4}(?:[ ,]+[0-9]{1,4})*", argument):

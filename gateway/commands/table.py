@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from difflib import get_close_matches
+from enum import Enum, auto
 
 from gateway.commands import (
     context,
@@ -17,19 +17,32 @@ from gateway.commands import (
     window,
 )
 from gateway.commands.invocation import Invocation
-from gateway.conversation.turn import Turn
-from gateway.envelopes import Post, command_name
+from gateway.envelopes import Incoming, Post, command_name
+
+# It takes an `Invocation`, and then whichever parts it uses. See `CommandRunner`.
+CommandHandler = Callable[..., Awaitable[str | Post]]
+
+
+class MidTurn(Enum):
+    """What a command does as it arrives, without waiting for the turn that is running."""
+
+    INTERRUPT = auto()  # It ends that turn, and then has its own.
+    APPROVE = auto()  # It answers the question that the turn waits on, and needs no handler.
+    DENY = auto()
 
 
 @dataclass(frozen=True)
 class Command:
+    """A chat command: how it is listed, what runs it, and who may send it."""
+
     name: str
-    argument: str
+    argument: str  # As /help shows it: <required> or [optional].
     summary: str
-    run: Callable[[Invocation], Awaitable[str | Post]]
-    slow: bool = False  # /stop interrupts it.
-    private: bool = False
-    owner: bool = False
+    handler: CommandHandler | None = None
+    mid_turn: MidTurn | None = None
+    interruptible: bool = False  # It may take long, so an interrupt ends it.
+    private: bool = False  # Only in a private chat.
+    owner: bool = False  # Only for an owner.
 
     @property
     def usage(self) -> str:
@@ -49,13 +62,19 @@ COMMANDS = {
         Command(
             "status", "", "Show the session, the model and how full the window is", context.status
         ),
-        Command("compress", "[focus]", "Summarise older messages now", context.compress, slow=True),
+        Command(
+            "compress",
+            "[focus]",
+            "Summarise older messages now",
+            context.compress,
+            interruptible=True,
+        ),
         Command("uncompress", "", "Undo the last compaction", context.uncompress),
         Command("context", "", "Show what fills the window, and the summary", window.context),
         Command("usage", "", "Show tokens, cache hits and cost", usage.usage),
         Command("model", "[name]", "Show or switch this chat's model", context.model),
-        Command("stop", "", "Stop the current work", session.stop),
-        Command("retry", "", "Answer the last message again", redo.retry, slow=True),
+        Command("stop", "", "Stop the current work", session.stop, mid_turn=MidTurn.INTERRUPT),
+        Command("retry", "", "Answer the last message again", redo.retry, interruptible=True),
         Command("undo", "", "Take back the last exchange", redo.undo),
         Command("title", "[text]", "Show or set the session's title", session.title),
         Command("search", "<words>", "Search everything said in this chat", history.search),
@@ -70,8 +89,10 @@ COMMANDS = {
         Command("persona", "[text]", "Show, set or clear this chat's persona", standing.persona),
         Command("timezone", "[zone]", "Show or set this chat's time zone", session.timezone),
         Command("reminders", "[cancel]", "List or cancel reminders", tools.reminders),
-        Command("approve", "<code>", "Let the agent do what it has asked", tools.approve),
-        Command("deny", "<code>", "Refuse what the agent has asked", tools.deny),
+        Command(
+            "approve", "<code>", "Let the agent do what it has asked", mid_turn=MidTurn.APPROVE
+        ),
+        Command("deny", "<code>", "Refuse what the agent has asked", mid_turn=MidTurn.DENY),
         Command(
             "terminal",
             "[switch]",
@@ -97,25 +118,21 @@ COMMANDS = {
 }
 
 
-def is_known(text: str) -> bool:
-    return command_name(text) in COMMANDS
+def command_in(message: Incoming) -> Command | None:
+    """The command that a message is, if the table has it."""
+    return COMMANDS.get(command_name(message.text) or "")
 
 
-def is_slow(name: str) -> bool:
-    return name in COMMANDS and COMMANDS[name].slow
+def acts_in_mid_turn(message: Incoming) -> bool:
+    command = command_in(message)
+    return command is not None and command.mid_turn is not None
 
 
-async def run(turn: Turn, *, stopped: bool) -> str | Post:
-    word, *rest = turn.item.message.text.split(maxsplit=1)
-    name = word[1:].lower()
-    if name not in COMMANDS:
-        guess = "".join(
-            f" Did you mean /{close}?" for close in get_close_matches(name, COMMANDS, 1)
-        )
-        return f"There is no /{name}.{guess} /help lists the commands."
-    command, invocation = COMMANDS[name], Invocation(turn, "".join(rest).strip(), stopped)
-    if command.private and not invocation.message.private:
-        return f"Send /{name} to me in private."
-    if command.owner and await invocation.services.gate.role(invocation.message) != "owner":
-        return f"Only an owner can use /{name}."
-    return await command.run(invocation)
+def interrupts_turn(message: Incoming) -> bool:
+    command = command_in(message)
+    return command is not None and command.mid_turn is MidTurn.INTERRUPT
+
+
+def is_interruptible(message: Incoming) -> bool:
+    command = command_in(message)
+    return command is not None and command.interruptible

@@ -5,47 +5,41 @@ import re
 from gateway.commands.invocation import Invocation
 from gateway.store import reminders as stored
 from gateway.store import standing
-from gateway.tools.shared import NO_SANDBOX
+from gateway.store.db.database import Database
+from gateway.tools.shared import NO_SANDBOX, SharedTools
+
+_CANCEL = re.compile(r"(?:cancel|delete|remove) +(all|[0-9 ,]{1,200})")
 
 
-async def terminal(invocation: Invocation) -> str:
-    conversation, wanted = invocation.conversation, invocation.argument.lower()
+async def terminal(invocation: Invocation, database: Database, shared: SharedTools) -> str:
+    wanted = invocation.argument.lower()
     if wanted in ("on", "off"):
-        await standing.choose(
-            conversation.database, conversation.transcript.session, "terminal", wanted
-        )
-        conversation.release()
-    if (await conversation.transcript.choices()).terminal != "on":
+        await standing.choose(database, invocation.transcript.session, "terminal", wanted)
+        invocation.conversation.release()  # The next agent gets other tools.
+    if not (await invocation.transcript.choices()).terminal:
         return "The terminal is off in this chat. /terminal on turns it on."
-    how = "It runs in a sandbox." if await invocation.services.shed.sandbox() else NO_SANDBOX
+    how = "It runs in a sandbox." if await shared.sandbox() else NO_SANDBOX
     return f"The terminal is on in this chat. {how}"
 
 
-async def reminders(invocation: Invocation) -> str:
-    database, key = invocation.conversation.database, invocation.conversation.id
-    every, done = await stored.of(database, key), ""
+async def reminders(invocation: Invocation, database: Database) -> str:
+    conversation_id = invocation.conversation.id
+    lines = []
     if invocation.argument:
-        which = re.fullmatch(
-            r"(?:cancel|delete|remove) +(all|[0-9 ,]{1,200})", invocation.argument.lower()
-        )
-        numbers = map(int, re.findall("[0-9]+", which[1])) if which else []
-        ids = [each.id for each in every] if which and which[1] == "all" else list(numbers)
-        done = (
-            "Cancelled.\n" if await stored.cancel(database, key, ids) else "Nothing matches that.\n"
-        )
-        every = await stored.of(database, key)
-    if not every:
-        return f"{done}No reminders are set. Just ask me for one."
-    return done + "\n".join([*map(str, every), "/reminders cancel <number> removes one."])
+        ids = _to_cancel(invocation.argument, await stored.of(database, conversation_id))
+        cancelled = await stored.cancel(database, conversation_id, ids)
+        lines.append("Cancelled." if cancelled else "Nothing matches that.")
+    if left := await stored.of(database, conversation_id):
+        lines += [*map(str, left), "/reminders cancel <number> removes one."]
+    else:
+        lines.append("No reminders are set. Just ask me for one.")
+    return "\n".join(lines)
 
 
-async def approve(invocation: Invocation) -> str:
-    return await invocation.services.approvals.answer(
-        invocation.message, invocation.argument, granted=True
-    )
-
-
-async def deny(invocation: Invocation) -> str:
-    return await invocation.services.approvals.answer(
-        invocation.message, invocation.argument, granted=False
-    )
+def _to_cancel(argument: str, every: list[stored.Reminder]) -> list[int]:
+    which = _CANCEL.fullmatch(argument.lower())
+    if not which:
+        return []
+    if which[1] == "all":
+        return [reminder.id for reminder in every]
+    return list(map(int, re.findall("[0-9]+", which[1])))

@@ -6,18 +6,16 @@ from collections.abc import Sequence
 from agent.providers.pricing import UsageTotal
 from gateway.commands.invocation import Invocation
 from gateway.models.describe import pluralise
+from gateway.store.db.database import Database
 from gateway.store.usage import tallies
 
 _PURPOSES = {"reply": "Replies", "summary": "Summaries", "memory": "Memory"}
 
 
-async def usage(invocation: Invocation) -> str:
-    conversation = invocation.conversation
-    owner = {"conversation_id": conversation.id}
-    ever = await tallies(conversation.database, **owner)
-    now = await tallies(
-        conversation.database, **owner, lineage_id=conversation.transcript.lineage_id
-    )
+async def usage(invocation: Invocation, database: Database) -> str:
+    owner = {"conversation_id": invocation.conversation.id}
+    ever = await tallies(database, **owner)
+    now = await tallies(database, **owner, lineage_id=invocation.transcript.lineage_id)
     if not ever:
         return "No model has been called in this chat yet."
     return await asyncio.to_thread(_report, now, ever)  # The price list is slow to load.
@@ -41,7 +39,8 @@ def _report(session: Sequence[UsageTotal], chat: Sequence[UsageTotal]) -> str:
 
 def _figures(found: Sequence[UsageTotal]) -> list[str]:
     used = [tally.spend.usage for tally in found]
-    prompt, read = sum(u.prompt_tokens for u in used), sum(u.cache_read_tokens for u in used)
+    prompt = sum(u.prompt_tokens for u in used)
+    read = sum(u.cache_read_tokens for u in used)
     written = sum(u.completion_tokens for u in used)
     return [
         f"Tokens: {prompt:,} in, {written:,} out, in {_calls(found)}",

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from agent.context.context import Context
+from agent.context.scheduler import DraftState
 from agent.history.system_prompt import first_block
 from agent.messages import Message, text_of
 from agent.tokens import count_message, estimate_tokens_rough
@@ -19,12 +20,15 @@ _PARTS = {
     "Tool results": "🟩",
     "Recalled quotations": "🟨",
 }
+_DRAFT_STATES = {DraftState.WRITING: "being written", DraftState.READY: "ready"}
 _FIXED, _STANDING, _SUMMARY, _MESSAGES, _RESULTS, _RECALLED = _PARTS
 
 
 async def context(invocation: Invocation) -> str:
-    live = await invocation.conversation.context()
-    window, parts = live.budget.window, _parts(live)
+    agent = await invocation.conversation.agent()
+    live = agent.context
+    window = live.budget.window
+    parts = _parts(live)
     summary = next((m for m in live.transcript.messages if "summary" in m), None)
     lines = [
         _bar(parts, window, live.budget.trigger),
@@ -32,8 +36,9 @@ async def context(invocation: Invocation) -> str:
         *(f"{_PARTS[name]} {name}: {tokens:,}" for name, tokens in parts.items()),
         f"┃ {describe_trigger(live)}",
     ]
-    if draft := live.compactor.draft:
-        lines.append(f"The next summary is {'ready' if draft.done else 'being written'}.")
+    state = await agent.scheduler.state() if agent.scheduler else None
+    if state in _DRAFT_STATES:
+        lines.append(f"The next summary is {_DRAFT_STATES[state]}.")
     lines += ["", f"Current summary:\n{_shown(summary)}" if summary else "There is no summary yet."]
     return "\n".join(lines)
 
@@ -42,7 +47,8 @@ def _parts(live: Context) -> dict[str, int]:
     """Estimated shares of the size that the provider has reported."""
     sizes = Counter({_FIXED: live.tool_tokens})
     for message in live.transcript.messages:
-        size, recalled = count_message(message), estimate_tokens_rough(message.get("recalled", ""))
+        size = count_message(message)
+        recalled = estimate_tokens_rough(message.get("recalled", ""))
         fixed = count_message(first_block(message)) if message["role"] == "system" else 0
         sizes.update({_FIXED: fixed, _RECALLED: recalled})
         sizes[_part_of(message)] += size - fixed - recalled
@@ -59,6 +65,7 @@ def _part_of(message: Message) -> str:
 
 
 def _bar(parts: dict[str, int], window: int, trigger: int) -> str:
+    """The window as a row of coloured cells, with a mark at the trigger."""
     cells: list[str] = []
     filled = 0
     for name, tokens in parts.items():
@@ -70,5 +77,5 @@ def _bar(parts: dict[str, int], window: int, trigger: int) -> str:
 
 
 def _shown(summary: Message) -> str:
-    """The opening lines are addressed to the model."""
+    """A summary without its opening lines, which are addressed to the model."""
     return text_of(summary).partition("\n\n")[2] or text_of(summary)

@@ -2,52 +2,72 @@
 
 import logging
 
+from agent.clock import Clock
 from agent.compaction.summary import Summariser
 from agent.errors import ThreadkeepError
 from agent.memory.facts import batches, extract
 from agent.memory.pins import fit_facts
+from gateway.config.schema import Settings
 from gateway.models.registry import ModelRegistry
 from gateway.runtime.lanes import Lanes
 from gateway.store import sessions, standing
+from gateway.store.db.database import Database
 from gateway.store.sessions import Session
-from gateway.store.spending_caps import PendingCharges
-from gateway.store.transcript import Storage
+from gateway.store.spending_caps import PendingCharges, SpendingCaps
 
 log = logging.getLogger(__name__)
 
 
 class FactLearner:
-    def __init__(self, storage: Storage, models: ModelRegistry, enabled: bool) -> None:
-        self._database = storage.database
-        self._budget = storage.budget
+    """Has the summary model read what is new in a conversation, and stores the facts it finds."""
+
+    def __init__(
+        self,
+        database: Database,
+        clock: Clock,
+        settings: Settings,
+        models: ModelRegistry,
+        caps: SpendingCaps,
+    ) -> None:
+        self._database = database
+        self._settings = settings
         self._models = models
-        self._enabled = enabled
-        self._asking: dict[int, tuple[Session, str]] = {}  # By conversation: who pays.
-        self.lanes = Lanes(self._learn, storage.clock)
+        self._caps = caps
+        self._requests: dict[int, tuple[Session, str]] = {}  # By conversation, with who pays.
+        self._lanes = Lanes(self._drain, clock)
 
     def learn_soon(self, session: Session, payer: str) -> None:
-        if self._enabled:
-            self._asking[session.conversation_id] = session, payer
-            self.lanes.wake(session.conversation_id)
+        if self._settings.memory.facts:
+            self._requests[session.conversation_id] = session, payer
+            self._lanes.wake(session.conversation_id)
 
-    async def _learn(self, conversation_id: int) -> None:
+    async def wait_for(self, conversation_id: int, seconds: float) -> bool:
+        """Wait a while for one conversation's reading, and say whether it has ended."""
+        return await self._lanes.wait_for(conversation_id, seconds)
+
+    async def idle(self) -> None:
+        await self._lanes.idle()
+
+    async def cancel(self, *conversation_ids: int) -> None:
+        """Stop reading those conversations, or all."""
+        await self._lanes.cancel(*conversation_ids)
+
+    async def _drain(self, conversation_id: int) -> None:
         try:
-            if asking := self._asking.pop(conversation_id, None):
-                await self._read(*asking)
+            if request := self._requests.pop(conversation_id, None):
+                await self._learn(*request)
         except ThreadkeepError as error:
             log.warning("No facts were extracted; the next compaction tries again. %s", error)
 
-    async def _read(self, session: Session, payer: str) -> None:
+    async def _learn(self, session: Session, payer: str) -> None:
         choice = await sessions.model_choice(self._database, session.conversation_id)
-        setup = await self._models.setup(choice)
-        summariser = Summariser(
-            setup.model, setup.summary_model, tab := PendingCharges(self._budget, payer)
-        )
+        options = await self._models.setup(choice)
+        charges = PendingCharges(self._caps, payer)
+        summariser = Summariser(options.model, options.summary_model, charges)
         window = summariser.model.limits.window
         unread = await standing.unread(self._database, session.conversation_id)
-        for chat, through in batches(unread, window):
-            known = fit_facts((await standing.load(self._database, session)).standing, 4 * window)[
-                "facts"
-            ]
+        for chat, last_id in batches(unread, window):
+            choices = await standing.load(self._database, session, self._settings)
+            known = fit_facts(choices.standing, 4 * window)["facts"]  # More than a prompt holds.
             found = await extract(summariser, chat, known)
-            await standing.learn(self._database, session, found, through, tab.take())
+            await standing.learn(self._database, session, found, last_id, charges.take())

@@ -1,16 +1,16 @@
 """Session hygiene: the safety net for a context that grew between turns."""
 
-from agent.context.context import Context
 from agent.events import Outcome
+from agent.interface import Agent
 
-# Well above the compressor's default. At the same level it would compact on every turn.
-THRESHOLD = 0.85
-_LEAST_HISTORY = 4
+# Of the window, and well above the default trigger. At that level it would compact on every turn.
+_THRESHOLD = 0.85
+_MIN_HISTORY = 4
 
 
-async def run_hygiene(context: Context) -> Outcome | None:
+async def run_hygiene(agent: Agent) -> Outcome | None:
+    context = agent.context
+    if context.tokens < context.budget.window * _THRESHOLD:
+        return None
     history = sum(message["role"] != "system" for message in context.transcript.messages)
-    full = context.tokens >= context.budget.window * THRESHOLD
-    if full and history >= _LEAST_HISTORY:
-        return await context.compact_soon()
-    return None
+    return await agent.compact_soon() if history >= _MIN_HISTORY else None

@@ -1,171 +1,188 @@
 """One turn: a stored message goes in, and a stored reply comes out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import tzinfo
 from itertools import takewhile
 from zoneinfo import ZoneInfo
 
-from agent.codex.agent import CodexContext
-from agent.context.context import Context
-from agent.events import Compacted, Event, Finished, Notice, StepDone
+from agent.context.edits import announce_standing, attach_recall
+from agent.events import Compacted, Event, Finished, Notice, StepDone, events_for
 from agent.history.repair import stub_result, unanswered_calls
-from agent.loop import events_for, run_turn
 from agent.messages import Message, is_request, note
 from agent.providers.errors import ProviderError
 from agent.redaction import hide_known
 from gateway.conversation.conversation import Conversation
-from gateway.conversation.fallback import fall_back, return_to_usual_model
 from gateway.conversation.hygiene import run_hygiene
-from gateway.conversation.multipart import continues, may_have_more_parts
+from gateway.conversation.multipart import Multipart, may_have_more_parts
 from gateway.delivery.previews import Preview
-from gateway.envelopes import InboxItem, Incoming, Post, command_name
+from gateway.delivery.sender import Delivery
+from gateway.envelopes import CONSOLE, InboxItem, Incoming, Post, command_name
 from gateway.media.reader import AttachmentReader
 from gateway.media.to_message import to_message
 from gateway.store import approvals, inbox
+from gateway.store.db.database import Database
+from gateway.store.standing import ChatChoices
 
-_MOST_ATTEMPTS = 7
+_MAX_ATTEMPTS = 7
 _GAVE_UP = "I was restarted several times while answering that, so I have set it aside. Ask again?"
 _ALSO_AS_FILE = 12_000  # Characters.
 
 
 @dataclass
 class Turn:
+    """The work on one inbox item. After a restart it goes on where the transcript ends."""
+
     item: InboxItem
     conversation: Conversation
+    database: Database
+    delivery: Delivery
+    attachments: AttachmentReader
+    multipart: Multipart
     _preview: Preview | None = None
 
-    async def answer(self) -> None:
-        """After a restart this takes up the turn where the transcript ends."""
-        if self.item.attempts >= _MOST_ATTEMPTS + bool(self.item.message.attachments):
-            return await self.abandon("it kept being interrupted", [Post(_GAVE_UP)])
-        with self.conversation.services.delivery.preview(self.item.message) as self._preview:
-            if not await self._begin():
-                return None
-            finished = await self._run_with_fallbacks()
-            while may_have_more_parts(self.item.message) and await self._take_in(late_pieces=True):
-                finished = await self._run_with_fallbacks()
+    async def answer(self, choices: ChatChoices | None = None) -> None:
+        """Have the agent answer the message. Pass the chat's choices if they have been read."""
+        asked = self.item.message
+        extra_attempts = 1 if asked.attachments else 0  # Reading them counts as one.
+        if self.item.attempts >= _MAX_ATTEMPTS + extra_attempts:
+            await self.abandon("it kept being interrupted", [Post(_GAVE_UP)])
+            return
+
+        with self.delivery.preview(asked) as self._preview:
+            if not await self._begin(choices):
+                return
+            finished = await self._run_with_fallbacks(resume=self.item.stored)
+            while may_have_more_parts(asked) and await self._take_in(self._is_late_part):
+                finished = await self._run_with_fallbacks(resume=False)
             reply = [Post(finished.text, markdown=True, replaces=self._preview.end(answered=True))]
-        if len(finished.text) > _ALSO_AS_FILE and self.item.message.chat.platform != "console":
+        if len(finished.text) > _ALSO_AS_FILE and asked.chat.platform != CONSOLE:
             reply.append(Post("answer.md", data=hide_known(finished.text).encode(errors="replace")))
-        await self.conversation.transcript.end_turn(self.item, [finished.message], reply)
-        (await self.conversation.context()).look_ahead()
+        await self._end([finished.message], reply)
+        if scheduler := (await self.conversation.agent()).scheduler:
+            await scheduler.look_ahead()
 
     async def remind(self) -> None:
-        """It needs no model, and enters the transcript so that the agent knows what it sent."""
-        text, header = self.item.message.text, (await self._read(self.item.message))["header"]
-        said: list[Message] = [
-            note("user", "[A reminder is due.]") | {"header": header},
-            note("assistant", text),
-        ]
-        await self.conversation.transcript.end_turn(self.item, said, [Post(text)])
+        """Send a reminder, without the model. It is stored, so that the agent knows of it."""
+        text = self.item.message.text
+        header = (await self._read(self.item.message))["header"]
+        due: Message = {**note("user", "[A reminder is due.]"), "header": header}
+        await self._end([due, note("assistant", text)], [Post(text)])
 
-    async def _begin(self) -> bool:
-        if switch := await return_to_usual_model(self.conversation):
+    async def abandon(self, reason: str, reply: Sequence[Post]) -> None:
+        """End the turn without an answer, keeping the message and leaving the history valid."""
+        transcript = self.conversation.transcript
+        if self._needs_storing:
+            message = to_message(self.item.message, await transcript.time_zone())
+            await transcript.begin_turn(self.item, [message])
+        await approvals.withdraw(self.database, self.conversation.id)
+        ending = self._stub_results()
+        last = transcript.messages[-1]
+        if ending or last["role"] == "tool" or is_request(last):
+            ending.append(note("assistant", f"[This turn ended early: {reason}.]"))
+        await self._end(ending, reply)
+
+    async def report(self, event: Event) -> None:
+        """Pass an event on to whoever it concerns."""
+        chat = self.item.message.chat
+        self.delivery.show(chat, event)
+        if self._preview:
+            self._preview.note(event)
+        if isinstance(event, Notice):
+            await self.delivery.post(chat, Post(event.text))
+        elif isinstance(event, Compacted):
+            await self.conversation.after_compaction(event)
+
+    # Beginning and ending
+
+    @property
+    def _needs_storing(self) -> bool:
+        """Whether the message belongs in the transcript, and is not there yet."""
+        return not (self.item.stored or command_name(self.item.message.text))
+
+    async def _begin(self, choices: ChatChoices | None) -> bool:
+        """Bring the transcript to where the agent can answer. False if the item is answered."""
+        if switch := await self.conversation.return_to_usual_model():
             await self.report(Notice(switch))
-        transcript, context = self.conversation.transcript, await self.conversation.context()
+        transcript = self.conversation.transcript
+        context = (await self.conversation.agent(choices)).context
         said = []
-        if self._is_news:
-            choices = await transcript.choices()
-            await context.tell_standing(choices.standing)
+        if self._needs_storing:
+            choices = choices or await transcript.choices()
+            await announce_standing(context, choices.standing)
             if self.item.message.attachments:  # One that crashes us must not do so for ever.
-                await inbox.count_attempt(self.conversation.database, self.item)
+                await inbox.count_attempt(self.database, self.item)
             said = [await self._read(self.item.message, ZoneInfo(choices.timezone))]
         if not await transcript.begin_turn(self.item, said):
             return False
         if said:
-            await context.recall()
+            await attach_recall(context)
         # A call that was still waiting for its approval has not run, so it can be taken up.
-        if (stubs := self._stubs()) and not await approvals.is_waiting(
-            self.conversation.database, self.conversation.id
-        ):
+        stubs = self._stub_results()
+        if stubs and not await approvals.is_waiting(self.database, self.conversation.id):
             await transcript.append(*stubs)
         return True
 
-    @property
-    def _is_news(self) -> bool:
-        return not (self.item.stored or command_name(self.item.message.text))
+    async def _end(self, messages: Sequence[Message], reply: Sequence[Post]) -> None:
+        ending = self.conversation.transcript.end_turn(self.item, messages, reply)
+        await self.delivery.wake_after(self.item.message.chat, ending)
 
-    async def _read(self, message: Incoming, zone: tzinfo | None = None) -> Message:
-        services, read = self.conversation.services, None
-        if message.attachments and message.addressed:
-            platform = services.delivery.platforms[message.chat.platform]
-            model = (await self.conversation.context()).setup.model
-            reader = AttachmentReader(
-                services.config,
-                platform,
-                model,
-                self.conversation.workspace,
-                services.storage.clock,
-            )
-            read = await reader.read_all(message.attachments)
-            for problem in filter(None, (each.problem for each in read)):
-                await self.report(Notice(problem))
-        return to_message(message, zone or await services.zone(self.conversation.id), read)
+    def _stub_results(self) -> list[Message]:
+        return list(map(stub_result, unanswered_calls(self.conversation.transcript.messages)))
 
-    async def _run_with_fallbacks(self) -> Finished:
+    async def _read(self, incoming: Incoming, zone: tzinfo | None = None) -> Message:
+        """The message as the model will see it, with its attachments read if it is to us."""
+        contents = None
+        if incoming.attachments and incoming.addressed:
+            model = (await self.conversation.agent()).context.options.model
+            contents = await self.attachments.read(incoming, model, self.conversation.workspace)
+            for content in contents:
+                if content.problem:
+                    await self.report(Notice(content.problem))
+        zone = zone or await self.conversation.transcript.time_zone()
+        return to_message(incoming, zone, contents)
+
+    # Running the agent
+
+    async def _run_with_fallbacks(self, resume: bool) -> Finished:
         failed: set[str] = set()
         while True:
             try:
-                return await self._run_agent(await self.conversation.context())
+                return await self._run_agent(resume)
             except ProviderError as error:
-                await self.report(Notice(await fall_back(self.conversation, error, failed)))
+                await self.report(Notice(await self.conversation.fall_back(error, failed)))
+                resume = True
 
-    async def _run_agent(self, context: Context) -> Finished:
-        for event in events_for(await run_hygiene(context)):
+    async def _run_agent(self, resume: bool) -> Finished:
+        agent = await self.conversation.agent()
+        for event in events_for(await run_hygiene(agent)):
             await self.report(event)
-        turn = context.run_turn() if isinstance(context, CodexContext) else run_turn(context)
-        async with aclosing(turn) as events:
+        async with aclosing(agent.run_turn(resume=resume)) as events:
             while not isinstance(event := await anext(events), Finished):
                 await self.report(event)
-                if isinstance(event, StepDone) and await self._take_in():
-                    await context.recall()
+                if isinstance(event, StepDone) and await self._take_in(self._steers):
+                    await attach_recall(agent.context)
         return event
 
-    async def _take_in(self, late_pieces: bool = False) -> bool:
-        """What the same person has said meanwhile steers this turn. Others get their own."""
-        asked, conversation = self.item.message, self.conversation
-
-        def belongs(item: InboxItem) -> bool:
-            theirs = (item.message.chat, item.message.sender) == (asked.chat, asked.sender)
-            if late_pieces:
-                return continues(asked, item.message)
-            plain = not (
-                item.message.scheduled or asked.scheduled or command_name(item.message.text)
-            )
-            return not item.message.addressed or (theirs and plain)
-
-        backlog = await inbox.waiting(conversation.database, conversation.id, [asked.chat.platform])
-        later = list(takewhile(belongs, (item for item in backlog.items if item.id > self.item.id)))
-        if later:
-            await conversation.transcript.take_in([(i, await self._read(i.message)) for i in later])
+    async def _take_in(self, belongs: Callable[[Incoming], bool]) -> bool:
+        """Add the messages that wait next to this turn, as far as they belong. True if any did."""
+        platforms = [self.item.message.chat.platform]
+        backlog = await inbox.waiting(self.database, self.conversation.id, platforms)
+        later = (item for item in backlog.items if item.id > self.item.id)
+        taken = list(takewhile(lambda item: belongs(item.message), later))
+        if taken:
+            arrivals = [(item, await self._read(item.message)) for item in taken]
+            await self.conversation.transcript.take_in(arrivals)
             await self.report(StepDone())
-        return bool(later)
+        return bool(taken)
 
-    async def report(self, event: Event) -> None:
-        chat, delivery = self.item.message.chat, self.conversation.services.delivery
-        delivery.platforms[chat.platform].show(chat.id, event)
-        if self._preview:
-            self._preview.note(event)
-        if isinstance(event, Notice):
-            await delivery.post(chat, Post(event.text))
-        elif isinstance(event, Compacted):
-            await self.conversation.announce(event)
+    def _steers(self, later: Incoming) -> bool:
+        """Whether it joins this turn: overheard talk does, and more from the same person."""
+        asked = self.item.message
+        same_person = (later.chat, later.sender) == (asked.chat, asked.sender)
+        is_plain = not (later.scheduled or asked.scheduled or command_name(later.text))
+        return not later.addressed or (same_person and is_plain)
 
-    async def abandon(self, reason: str, reply: Sequence[Post]) -> None:
-        """End the turn without an answer, keeping the message and leaving the history valid."""
-        transcript, zone = (
-            self.conversation.transcript,
-            await self.conversation.services.zone(self.conversation.id),
-        )
-        if self._is_news:
-            await transcript.begin_turn(self.item, [to_message(self.item.message, zone)])
-        await approvals.withdraw(self.conversation.database, self.conversation.id)
-        last = transcript.messages[-1]
-        cut_short = self._stubs() or last["role"] == "tool" or is_request(last)
-        ending = [*self._stubs(), note("assistant", f"[This turn ended early: {reason}.]")]
-        await transcript.end_turn(self.item, ending if cut_short else [], reply)
-
-    def _stubs(self) -> list[Message]:
-        return list(map(stub_result, unanswered_calls(self.conversation.transcript.messages)))
+    def _is_late_part(self, later: Incoming) -> bool:
+        return self.multipart.continues(self.item.message, later)

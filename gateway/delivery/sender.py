@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import count
 
 from agent.clock import Clock
+from agent.events import Event
 from gateway.delivery.previews import Preview, PreviewQuota
 from gateway.envelopes import Chat, Incoming, OutboxItem, Post
 from gateway.platforms.base import Moved, Part, Platform, TryLater, Undeliverable
@@ -18,43 +19,88 @@ from gateway.store.db.database import Database
 
 log = logging.getLogger(__name__)
 
-_LONGEST_PAUSE = 8  # So that the end of an outage is soon noticed.
+_MAX_RETRY_DELAY = 8  # So that the end of an outage is soon noticed.
 
 
 class Delivery:
+    """Everything that goes out to a chat: the outbox, in one lane for each chat, and previews.
+
+    A worker sends no posts itself. It is given `forward`, which tells the gateway that does.
+    """
+
     def __init__(
-        self, database: Database, platforms: Mapping[str, Platform], clock: Clock, streaming: bool
+        self,
+        database: Database,
+        platforms: Mapping[str, Platform],
+        clock: Clock,
+        streaming: bool,
+        forward: Callable[[Chat], Awaitable[None]] | None = None,
     ) -> None:
         self._database = database
+        self._platforms = platforms
         self._clock = clock
         self._streaming = streaming
-        self._allowances = {name: PreviewQuota() for name in platforms}
+        self._forward = forward
+        self._quotas = {name: PreviewQuota() for name in platforms}
         self._previews: dict[asyncio.Task[None], Preview] = {}
-        self.platforms = platforms
-        self.lanes = Lanes(self._drain, clock)
-        # Set in a process that does not send itself, to tell the one that does.
-        self.elsewhere: Callable[[Chat], Awaitable[None]] | None = None
+        self._lanes = Lanes(self._drain, clock)
+        self._undisturbed: set[Chat] = set()  # Their lanes have been idle since a write began.
+        self._prefetched: dict[Chat, list[OutboxItem]] = {}
+
+    async def post(self, chat: Chat, post: Post) -> None:
+        """Put something in the outbox, and have it sent."""
+        await outbox.post(self._database, chat, [post])
+        for preview in self._previews.values():
+            if preview.chat == chat:
+                preview.overtaken = True
+        self.wake(chat)
+
+    def wake(self, chat: Chat) -> None:
+        """Send whatever the chat's outbox holds."""
+        self._undisturbed.discard(chat)
+        self._prefetched.pop(chat, None)
+        self._lanes.wake(chat)
+
+    async def wake_after(self, chat: Chat, write: Awaitable[list[OutboxItem] | None]) -> None:
+        """Wait for a write that may return the chat's outbox, and send that without reading it.
+
+        If the chat's lane has run meanwhile, some of it may have been sent, so it is read again.
+        """
+        if not self._lanes.is_busy(chat):
+            self._undisturbed.add(chat)
+        unsent = await write
+        is_current = chat in self._undisturbed
+        self.wake(chat)
+        if is_current and unsent is not None:
+            self._prefetched[chat] = unsent
 
     async def resume(self) -> None:
-        for chat in await outbox.unsent_chats(self._database, self.platforms):
-            self.lanes.wake(chat)
+        """Send whatever any chat's outbox holds."""
+        for chat in await outbox.unsent_chats(self._database, self._platforms):
+            self.wake(chat)
+
+    async def idle(self) -> None:
+        await self._lanes.idle()
 
     async def cancel(self) -> None:
         for task in self._previews:
             task.cancel()
-        await self.lanes.cancel()
+        await self._lanes.cancel()
 
-    async def post(self, chat: Chat, post: Post) -> None:
-        await outbox.post(self._database, chat, [post])
-        for preview in self._previews.values():
-            preview.overtaken |= preview.chat == chat
-        self.lanes.wake(chat)
+    def largest_upload(self, chat: Chat) -> int:
+        return self._platforms[chat.platform].largest_upload
+
+    def show(self, chat: Chat, event: Event) -> None:
+        """Show an event of a running turn, on platforms that can."""
+        self._platforms[chat.platform].show(chat.id, event)
 
     @contextmanager
     def preview(self, asked: Incoming) -> Iterator[Preview]:
+        """Show that this message is being answered, for as long as the block runs."""
         name = asked.chat.platform
-        preview = Preview(self.platforms[name], asked, self._allowances[name], self._streaming)
-        self._previews[task := asyncio.create_task(preview.run())] = preview
+        preview = Preview(self._platforms[name], asked, self._quotas[name], self._streaming)
+        task = asyncio.create_task(preview.run())
+        self._previews[task] = preview
         task.add_done_callback(self._previews.pop)
         try:
             yield preview
@@ -62,47 +108,57 @@ class Delivery:
             preview.end()
 
     async def _drain(self, chat: Chat) -> None:
-        if chat.platform not in self.platforms:  # Another process serves it.
-            return None
-        if self.elsewhere:
-            return await self.elsewhere(chat)
-        for message in await outbox.unsent(self._database, chat):
+        unsent = self._prefetched.pop(chat, None)
+        if chat.platform not in self._platforms:  # Another process serves it.
+            return
+        if self._forward:
+            await self._forward(chat)
+            return
+        if unsent is None:
+            unsent = await outbox.unsent(self._database, chat)
+        for item in unsent:
             try:
-                await self._send(chat, message)
-                metrics.count("replies", "sent")
+                await self._send(chat, item)
+                metrics.REPLIES.labels("sent").inc()
             except Moved as moved:
-                await chats.move(self._database, chat, new := Chat(chat.platform, moved.new_id))
-                return self.lanes.wake(new)
+                new = Chat(chat.platform, moved.new_id)
+                await chats.move(self._database, chat, new)
+                self.wake(new)
+                return
             except Undeliverable as error:
                 log.error("A reply to %s chat %s was refused: %s", chat.platform, chat.id, error)
-                metrics.count("replies", "refused")
-                if message.post.data is not None:
-                    await self.post(chat, Post(f"{message.post.text} could not be sent: {error}"))
-            await outbox.remove(self._database, message)
+                metrics.REPLIES.labels("refused").inc()
+                if item.post.data is not None:
+                    await self.post(chat, Post(f"{item.post.text} could not be sent: {error}"))
+            await outbox.remove(self._database, item)
 
-    async def _send(self, chat: Chat, message: OutboxItem) -> None:
-        platform, post = self.platforms[chat.platform], message.post
-        parts = (
-            platform.split(post.text, post.markdown)
-            if post.data is None
-            else [Part(post.text, data=post.data)]
-        )
-        for number in range(message.parts_sent, len(parts)):
-            last = number + 1 == len(parts)
+    async def _send(self, chat: Chat, item: OutboxItem) -> None:
+        """Send a post's parts, from the first that has not gone yet."""
+        platform = self._platforms[chat.platform]
+        post = item.post
+        if post.data is None:
+            parts = platform.split(post.text, post.markdown)
+        else:
+            parts = [Part(post.text, data=post.data)]
+        for number in range(item.parts_sent, len(parts)):
+            is_first = number == 0
+            is_last = number + 1 == len(parts)
             part = replace(
                 parts[number],
-                key=f"{message.key}-{number}",
-                reply_to=None if number else post.reply_to,
-                buttons=post.buttons if last else (),
+                key=f"{item.key}-{number}",
+                reply_to=post.reply_to if is_first else None,
+                buttons=post.buttons if is_last else (),
             )
-            if number or not post.replaces:
-                await self._send_part(platform, chat.id, part)
+            if is_first and post.replaces:
+                await self._replace_preview(platform, chat.id, post.replaces, part)
             else:
-                await self._replace(platform, chat.id, post.replaces, part)
-            if not last:
-                await outbox.record_progress(self._database, message, number + 1)
+                await self._send_part(platform, chat.id, part)
+            if not is_last:
+                await outbox.record_progress(self._database, item, number + 1)
 
-    async def _replace(self, platform: Platform, chat_id: str, preview: str, part: Part) -> None:
+    async def _replace_preview(
+        self, platform: Platform, chat_id: str, preview: str, part: Part
+    ) -> None:
         try:
             await platform.edit(chat_id, preview, part)
         except (TryLater, Undeliverable):
@@ -111,12 +167,13 @@ class Delivery:
                 await platform.delete(chat_id, preview)
 
     async def _send_part(self, platform: Platform, chat_id: str, part: Part) -> None:
+        """Send one part, through any outage. If its formatting is refused, it goes plain."""
         for failures in count():
             try:
                 await platform.send(chat_id, part)
                 return
             except TryLater as error:
-                delay = error.seconds or min(backoff(failures), _LONGEST_PAUSE)
+                delay = error.seconds or min(backoff(failures), _MAX_RETRY_DELAY)
                 log.warning(
                     "Sending on %s failed (%s). Next try in %.0f s.", platform.name, error, delay
                 )

@@ -1,16 +1,21 @@
 """What the adapters talk to: it lets messages in, stores them, and has them worked on."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from gateway.commands import table as commands
-from gateway.conversation.conversation import Services
-from gateway.envelopes import Chat, InboxItem, Incoming, Post, command_name
+from agent.clock import Clock
+from gateway.access.approvals import Approvals
+from gateway.access.gate import Gate
+from gateway.commands.table import COMMANDS, MidTurn, command_in
+from gateway.delivery.sender import Delivery
+from gateway.envelopes import Chat, Incoming, Post, command_name
 from gateway.media.limits import too_large, too_long
 from gateway.platforms.base import MenuEntry
 from gateway.runtime import metrics
 from gateway.runtime.rate_limit import RateLimit
 from gateway.store import chats, cursors, inbox
+from gateway.store.db.database import Database
 
 _TOO_FAST = (
     "That is more than `limits.messages_per_hour` allows. I keep what you write, but will not "
@@ -19,66 +24,97 @@ _TOO_FAST = (
 
 
 class TurnQueue(Protocol):
-    """Whoever sees to it that stored messages get their turns: this process, or workers."""
+    """Whoever sees to it that messages get their turns: this process, or workers."""
 
-    def arrived(self, item: InboxItem) -> None: ...
+    async def submit(self, message: Incoming, notices: Sequence[Post]) -> bool:
+        """Store a message for its turn, and queue the notices. False if it is a repeat."""
+
+    async def fire_reminders(self, now: float) -> None:
+        """Submit the reminders that are due."""
 
     async def resume(self) -> None:
-        """Take up whatever has been left unsent or unanswered."""
+        """Take up whatever has been left unanswered."""
 
-    async def idle(self) -> None: ...
+    async def idle(self) -> None:
+        """Wait for the turns that run in this process."""
 
 
 class Intake:
-    def __init__(self, services: Services, dispatcher: TurnQueue) -> None:
-        self.services = services
-        self.gate = services.gate
-        self.dispatcher = dispatcher
-        self.menu = [MenuEntry(c.name, c.argument, c.summary) for c in commands.COMMANDS.values()]
-        self._database = services.storage.database
-        self._delivery = services.delivery
-        self._approvals = services.approvals
-        clock = services.storage.clock
-        self._rate = RateLimit(services.config.settings.limits.messages_per_hour, 3_600, clock)
-        self._warnings = RateLimit(1, 60, clock)
+    """The adapters' `Host`. It checks access and limits, and stores a message before returning."""
+
+    def __init__(
+        self,
+        database: Database,
+        clock: Clock,
+        gate: Gate,
+        approvals: Approvals,
+        delivery: Delivery,
+        turns: TurnQueue,
+        messages_per_hour: int,
+    ) -> None:
+        self.menu = [MenuEntry(c.name, c.argument, c.summary) for c in COMMANDS.values()]
+        self._database = database
+        self._gate = gate
+        self._approvals = approvals
+        self._delivery = delivery
+        self._turns = turns
+        self._rate_limit = RateLimit(messages_per_hour, 3_600, clock)
+        self._rate_warnings = RateLimit(1, 60, clock)
 
     async def receive(self, message: Incoming) -> bool:
-        message = replace(message, addressed=message.addressed or commands.is_known(message.text))
-        if not await self.gate.admits(message):
-            if await self.gate.turn_away(message):
-                self._delivery.lanes.wake(message.chat)
+        if command_in(message):
+            message = replace(message, addressed=True)
+        if not await self._gate.admits(message):
+            if await self._gate.turn_away(message):
+                self._delivery.wake(message.chat)
             return False
-        if refusal := too_long(message.text):
-            return await self._accept(message, [refusal], done=True)
-        name = command_name(message.text)
-        if name in ("approve", "deny"):  # The turn that waits for it holds the lane.
-            said = await self._approvals.answer(
-                message, message.text.partition(" ")[2], name == "approve"
-            )
-            return await self._accept(message, [said], done=True)
-        if message.addressed and name != "stop" and not self._rate.allows(message.identity):
-            told = [_TOO_FAST] if self._warnings.allows(message.identity) else []
-            return await self._accept(replace(message, addressed=False), told, done=bool(name))
-        refusals = [text for each in message.attachments if (text := too_large(each))]
-        told = refusals if message.addressed else []
-        nothing_else = not message.text and len(told) == len(message.attachments) > 0
-        return await self._accept(message, told, done=nothing_else)
-
-    async def _accept(self, message: Incoming, told: list[str], done: bool) -> bool:
-        posts = [Post(text, reply_to=message.reply_to) for text in told]
-        if (item := await inbox.accept(self._database, message, posts, done)) and not done:
-            metrics.count("messages", message.chat.platform)
-            self.dispatcher.arrived(item)
-        if posts:
-            self._delivery.lanes.wake(message.chat)
+        await self._accept(message)
         return True
+
+    async def _accept(self, message: Incoming) -> None:
+        command = command_in(message)
+        mid_turn = command.mid_turn if command else None
+        if refusal := too_long(message.text):
+            await self._store(message, [refusal], needs_turn=False)
+        elif mid_turn in (MidTurn.APPROVE, MidTurn.DENY):
+            code = message.text.partition(" ")[2]
+            answer = await self._approvals.answer(message, code, mid_turn is MidTurn.APPROVE)
+            await self._store(message, [answer], needs_turn=False)
+        elif message.addressed and not mid_turn and not self._rate_limit.allows(message.identity):
+            await self._accept_too_fast(message)
+        else:
+            await self._accept_within_limits(message)
+
+    async def _accept_too_fast(self, message: Incoming) -> None:
+        """Keep it as overheard talk. A command is dropped."""
+        notices = [_TOO_FAST] if self._rate_warnings.allows(message.identity) else []
+        overheard = replace(message, addressed=False)
+        await self._store(overheard, notices, needs_turn=not command_name(message.text))
+
+    async def _accept_within_limits(self, message: Incoming) -> None:
+        refusals = list(filter(None, map(too_large, message.attachments)))
+        if not (message.addressed and refusals):
+            await self._store(message, [], needs_turn=True)
+            return
+        has_more = bool(message.text) or len(refusals) < len(message.attachments)
+        await self._store(message, refusals, needs_turn=has_more)
+
+    async def _store(self, message: Incoming, notices: list[str], needs_turn: bool) -> None:
+        posts = [Post(text, reply_to=message.reply_to) for text in notices]
+        if not needs_turn:
+            await inbox.accept(self._database, message, posts, done=True)
+        elif await self._turns.submit(message, posts):
+            metrics.MESSAGES.labels(message.chat.platform).inc()
+        if posts:
+            self._delivery.wake(message.chat)
 
     async def move(self, old: Chat, new: Chat) -> None:
         await chats.move(self._database, old, new)
-        await self.dispatcher.resume()
+        await self._delivery.resume()
+        await self._turns.resume()
 
     async def people(self, platform: str) -> list[str]:
-        return await self.gate.known_ids(platform)
+        return await self._gate.known_ids(platform)
 
     async def cursor(self, name: str) -> str | None:
         return await self._database.read(lambda sql: cursors.get(sql, name))
@@ -87,4 +123,5 @@ class Intake:
         await self._database.write(lambda sql: cursors.put(sql, name, value))
 
     async def idle(self) -> None:
-        await self.dispatcher.idle()
+        await self._turns.idle()
+        await self._delivery.idle()

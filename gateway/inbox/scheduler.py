@@ -2,28 +2,47 @@
 
 import asyncio
 import logging
+from collections.abc import Collection
 
-from gateway.inbox.intake import Intake
+from agent.clock import Clock
+from gateway.delivery.sender import Delivery
+from gateway.inbox.intake import TurnQueue
 from gateway.store import reminders
+from gateway.store.db.database import Database
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 2.0  # Another process may add one, and a machine's clock may jump.
+_POLL_SECONDS = 2.0  # It polls, since another process may add one and a machine's clock may jump.
 
 
-async def fire_due(intake: Intake) -> None:
-    storage, platforms = intake.services.storage, intake.services.delivery.platforms
-    earliest = await reminders.earliest(storage.database, platforms)
-    if earliest is not None and earliest <= (now := storage.clock.now()):
-        for item in await reminders.fire(storage.database, platforms, now):
-            intake.dispatcher.arrived(item)
+class ReminderScheduler:
+    """Looks for reminders that are due, and for posts that the command line has left to send."""
 
+    def __init__(
+        self,
+        database: Database,
+        clock: Clock,
+        platforms: Collection[str],
+        turns: TurnQueue,
+        delivery: Delivery,
+    ) -> None:
+        self._database = database
+        self._clock = clock
+        self._platforms = platforms
+        self._turns = turns
+        self._delivery = delivery
 
-async def keep_schedule(intake: Intake) -> None:
-    while True:
-        try:
-            await fire_due(intake)
-            await intake.services.delivery.resume()  # The command line posts things too.
-        except Exception:
-            log.exception("Looking for reminders failed.")
-        await asyncio.sleep(_LOOK_SECONDS)
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.fire_due()
+                await self._delivery.resume()
+            except Exception:
+                log.exception("Looking for reminders failed.")
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def fire_due(self) -> None:
+        earliest = await reminders.earliest(self._database, self._platforms)
+        now = self._clock.now()
+        if earliest is not None and earliest <= now:
+            await self._turns.fire_reminders(now)

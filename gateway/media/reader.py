@@ -1,6 +1,7 @@
 """Fetching a message's attachments and reading each in its own way."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,50 +12,58 @@ from agent.providers.endpoint import APP_SERVER, Endpoint
 from agent.providers.http import upload
 from agent.providers.model import Model
 from gateway.config.home import Config
-from gateway.envelopes import Attachment
+from gateway.envelopes import Attachment, Incoming
 from gateway.media import AttachmentContent, unread
 from gateway.media.documents import read_document
 from gateway.media.limits import LARGEST_DOWNLOAD, too_large
 from gateway.platforms.base import Platform, TryLater, Undeliverable
 from gateway.runtime.lanes import backoff
 
-_MOST_TOKENS = 8_000
-_TRIES = 3
+_MAX_TOKENS = 8_000
+_DOWNLOAD_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
 class AttachmentReader:
+    """Downloads attachments from their platform, and turns them into what a model can take."""
+
     config: Config
-    platform: Platform
-    model: Model
-    workspace: Path
+    platforms: Mapping[str, Platform]
     clock: Clock
 
-    async def read_all(self, attachments: tuple[Attachment, ...]) -> list[AttachmentContent]:
-        tokens = min(self.model.limits.window // 8, _MOST_TOKENS) // len(attachments)
-        return await asyncio.gather(*(self._read(each, tokens) for each in attachments))
+    async def read(
+        self, message: Incoming, model: Model, workspace: Path
+    ) -> list[AttachmentContent]:
+        """The content of each attachment. Files are saved in the workspace."""
+        platform = self.platforms[message.chat.platform]
+        tokens = min(model.limits.window // 8, _MAX_TOKENS) // len(message.attachments)
+        return await asyncio.gather(
+            *(self._read(each, platform, model, workspace, tokens) for each in message.attachments)
+        )
 
-    async def _read(self, attachment: Attachment, tokens: int) -> AttachmentContent:
+    async def _read(
+        self, attachment: Attachment, platform: Platform, model: Model, workspace: Path, tokens: int
+    ) -> AttachmentContent:
         if attachment.kind == "other" or too_large(attachment):  # The sender knows already.
             return unread(attachment)
         try:
             if attachment.kind == "voice":
-                return await self._transcribe(attachment)
-            data = await self._download(attachment)
+                return await self._transcribe(attachment, platform)
+            data = await self._download(attachment, platform)
             picture = await asyncio.to_thread(_picture, data)
             if picture is None:
-                return await read_document(attachment.name, data, self.workspace, tokens)
+                return await read_document(attachment.name, data, workspace, tokens)
         except ThreadkeepError as error:
             return unread(attachment, str(error))
-        blind = self.model.endpoint.api_mode in ("embedded", APP_SERVER)
+        blind = model.endpoint.api_mode in ("embedded", APP_SERVER)
         if blind or not self.config.settings.model.vision:
             return AttachmentContent(UNSEEN)
         return AttachmentContent(f"[Image: {attachment.name}]", image=picture)
 
-    async def _download(self, attachment: Attachment) -> bytes:
-        for failures in range(_TRIES):
+    async def _download(self, attachment: Attachment, platform: Platform) -> bytes:
+        for failures in range(_DOWNLOAD_ATTEMPTS):
             try:
-                data = await self.platform.download(attachment)
+                data = await platform.download(attachment)
             except TryLater:
                 await self.clock.sleep(backoff(failures))
                 continue
@@ -65,7 +74,7 @@ class AttachmentReader:
             return data
         raise ThreadkeepError("The download failed. Send it again.")
 
-    async def _transcribe(self, attachment: Attachment) -> AttachmentContent:
+    async def _transcribe(self, attachment: Attachment, platform: Platform) -> AttachmentContent:
         settings = self.config.settings.auxiliary.transcription
         key = settings.api_key or (
             "" if settings.base_url else self.config.keys.get("OPENAI_API_KEY")
@@ -77,7 +86,7 @@ class AttachmentReader:
             )
         provider = "custom" if settings.base_url else "openai"
         endpoint = Endpoint.of(provider, settings.model, settings.base_url or "", key or "")
-        file = attachment.name, await self._download(attachment)
+        file = attachment.name, await self._download(attachment, platform)
         heard = await upload(endpoint, "/audio/transcriptions", file, {"model": settings.model})
         if not (text := str(heard.get("text") or "").strip()):
             raise ThreadkeepError("No words were heard in it.")

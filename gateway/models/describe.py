@@ -17,7 +17,8 @@ _SOURCES = {
 
 
 def describe_model(context: Context) -> list[str]:
-    model, budget = context.setup.model, context.budget
+    model = context.options.model
+    budget = context.budget
     learned = budget.window != model.limits.window
     source = "as the server has shown" if learned else _SOURCES[model.limits.source]
     return [
@@ -28,30 +29,31 @@ def describe_model(context: Context) -> list[str]:
 
 
 def describe_trigger(context: Context) -> str:
-    mode = context.setup.policy.codex_app_server_auto
-    if context.setup.model.endpoint.api_mode == APP_SERVER and mode != "hermes":
+    mode = context.options.policy.codex_app_server_auto
+    if context.options.model.endpoint.api_mode == APP_SERVER and mode != "hermes":
         return f"Compaction: left to Codex (`codex_app_server_auto: {mode}`)"
     trigger = f"at {context.budget.trigger:,} tokens (rule: {context.budget.rule})"
-    return f"Compaction: {trigger if context.setup.policy.enabled else 'off'}"
+    return f"Compaction: {trigger if context.options.policy.enabled else 'off'}"
 
 
 def describe_caching(context: Context) -> str:
     if context.cache_ttl is None:
         return "💾 Prompt caching: left to the server"
-    route = context.setup.model.endpoint.server.label
+    route = context.options.model.endpoint.server.label
     return f"💾 Prompt caching: ENABLED (Claude via {route}, {context.cache_ttl} TTL)"
 
 
-def notices(context: Context, config: Config) -> list[str]:
+def trigger_notices(context: Context, config: Config) -> list[str]:
     """What the user should know about the trigger. The autoraise is told once for each value."""
-    budget, told = context.budget, config.home.path / ".codex_gpt55_autoraise_notice"
+    budget = context.budget
+    marker = config.home.path / ".codex_gpt55_autoraise_notice"
     wanted = budget.rule == "autoraise" and config.settings.compression.codex_gpt55_autoraise_notice
     value = str(budget.trigger).encode()
-    if not wanted or (told.exists() and told.read_bytes().strip() == value):
+    if not wanted or (marker.exists() and marker.read_bytes().strip() == value):
         return list(budget.notices)
-    told.write_bytes(value)
+    marker.write_bytes(value)
     return [
-        f"On the Codex route {context.setup.model.name} holds {budget.window:,} tokens, so "
+        f"On the Codex route {context.options.model.name} holds {budget.window:,} tokens, so "
         f"compaction is raised to 85% ({budget.trigger:,}). To opt out: "
         "threadkeep config set compression.codex_gpt55_autoraise false"
     ]
@@ -59,9 +61,10 @@ def notices(context: Context, config: Config) -> list[str]:
 
 async def describe_rereading(context: Context) -> str:
     """What a change of model costs."""
-    tokens, ttl = context.tokens, context.cache_ttl
+    tokens = context.tokens
+    ttl = context.cache_ttl
     usage = Usage(tokens, cache_write_tokens=tokens if ttl else 0)
-    spend = Spend.at(context.setup.model.endpoint, "reply", usage, ttl)
+    spend = Spend.at(context.options.model.endpoint, "reply", usage, ttl)
     dollars = await asyncio.to_thread(price, spend)
     return (
         "A cache belongs to one model, so the conversation will be read again at full price: "

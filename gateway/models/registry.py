@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Self
 
 from agent.clock import Clock
-from agent.codex.model import CodexModel
+from agent.codex.model import codex_model
 from agent.codex.process import CodexSupervisor
-from agent.context.context import AgentOptions
+from agent.context.options import AgentOptions
 from agent.engines.registry import EngineSpec
 from agent.providers import embedded
 from agent.providers.endpoint import APP_SERVER, Endpoint
@@ -24,10 +24,12 @@ from gateway.plugins.engines import selected_engine
 
 Say = Callable[[str], None]
 
-_LEAST_SUMMARISER = 64_000
+_MIN_SUMMARISER_WINDOW = 64_000
 
 
 class ModelRegistry:
+    """Makes each endpoint's `Model` once, with its window, and keeps the Codex process."""
+
     def __init__(
         self, config: Config, clock: Clock, say: Say, main: Endpoint, engine: EngineSpec
     ) -> None:
@@ -38,11 +40,12 @@ class ModelRegistry:
         self._main = main
         self._summary = summary_endpoint(config, main)
         self._models: dict[Endpoint, Model] = {}
-        self._codex = CodexSupervisor(main.command)
+        self.codex = CodexSupervisor(main.command)
         self._locks: defaultdict[Endpoint, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @classmethod
     async def start(cls, config: Config, clock: Clock, say: Say) -> Self:
+        """Look up the configured models, so that a mistake in the settings shows at once."""
         main = main_endpoint(config)
         if not main.model:
             main = replace(main, model=await only_model(main))
@@ -52,11 +55,11 @@ class ModelRegistry:
             chosen_endpoint(config, main, choice)
         await asyncio.to_thread(price, Spend.at(main, "reply", Usage()))  # The first is slow.
         if main.api_mode == APP_SERVER:
-            await models._codex.process()
+            await models.codex.process()
         return models
 
     async def close(self) -> None:
-        await self._codex.close()
+        await self.codex.close()
 
     async def setup(self, choice: str | None = None) -> AgentOptions:
         """What a chat runs under, given its /model choice."""
@@ -75,7 +78,8 @@ class ModelRegistry:
         )
 
     async def _model(self, endpoint: Endpoint) -> Model:
-        if (known := self._models.get(endpoint)) and not known.limits.provisional:
+        known = self._models.get(endpoint)
+        if known and not known.limits.provisional:
             return known
         endpoint = replace(endpoint, stall_seconds=self._config.settings.model.stall_seconds)
         async with self._locks[endpoint]:
@@ -87,7 +91,7 @@ class ModelRegistry:
                 )
             elif known is None and endpoint.api_mode == APP_SERVER:
                 limits = await self._limits(endpoint)
-                self._models[endpoint] = CodexModel(endpoint, limits, self._codex)
+                self._models[endpoint] = codex_model(endpoint, limits, self.codex)
             elif known is None or known.limits.provisional:
                 limits = await self._limits(endpoint)
                 self._models[endpoint] = Model(endpoint, limits, clock=self._clock)
@@ -101,6 +105,7 @@ class ModelRegistry:
         return None
 
     async def _limits(self, endpoint: Endpoint) -> ModelLimits:
+        """A model's limits. On the main server, an unknown window is `model.context_length`."""
         limits = await discover(endpoint, self._configured_window(endpoint))
         neighbour = endpoint.base_url == self._main.base_url and endpoint != self._summary
         usual = self._config.settings.model.context_length
@@ -109,6 +114,7 @@ class ModelRegistry:
         return limits
 
     def _load_embedded(self, endpoint: Endpoint, window: int | None) -> Model:
+        """Load a model into this process, or the tiny one if that cannot be done."""
         self._say(f"Loading {endpoint.model}. It is downloaded the first time.")
         try:
             return embedded.load(endpoint, window)
@@ -121,19 +127,20 @@ class ModelRegistry:
             )
         return self._load_embedded(replace(endpoint, model=embedded.FALLBACK_MODEL), window)
 
-    def _check_summariser(self, setup: AgentOptions) -> None:
-        model = setup.summary_model
+    def _check_summariser(self, options: AgentOptions) -> None:
+        model = options.summary_model
         allowed = self._config.settings.auxiliary.compression.allow_small_context
-        if model and model.limits.window < _LEAST_SUMMARISER and not allowed:
+        if model and model.limits.window < _MIN_SUMMARISER_WINDOW and not allowed:
             raise ConfigError(
                 f"The summary model {model.name} holds {model.limits.window:,} tokens "
-                f"({model.limits.source}) and needs {_LEAST_SUMMARISER:,}. Choose another, or "
+                f"({model.limits.source}) and needs {_MIN_SUMMARISER_WINDOW:,}. Choose another, or "
                 "under `auxiliary.compression` correct `context_length` or set "
                 "`allow_small_context: true`."
             )
 
 
 async def only_model(endpoint: Endpoint) -> str:
+    """The name of the one model that a server offers."""
     names = [str(entry.get("id")) for entry in await served_models(endpoint)]
     if len(names) != 1:
         choices = f" The server offers {', '.join(names[:10])}." if names else ""

@@ -6,95 +6,97 @@ import logging
 import os
 import re
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import dataclass, field
 
 from agent.redaction import redact
 from gateway.config.values import host_and_port
-from gateway.conversation.conversation import Services
+from gateway.platforms.base import Platform
 from gateway.runtime import metrics
 from gateway.store import inbox
+from gateway.store.db.database import Database
 
 log = logging.getLogger(__name__)
 
-_REQUEST_SECONDS = 5
-_LONGEST_REQUEST = 8_192
+_REQUEST_TIMEOUT = 5
+_MAX_REQUEST_BYTES = 8_192
 
 
-@dataclass
 class Health:
-    services: Services
-    ended: dict[str, str] = field(default_factory=dict)  # Platforms that have given up, and why.
-    standing_by: bool = False
+    """Collects the problems of the database and the platforms, and reports them."""
+
+    def __init__(self, database: Database, platforms: Collection[Platform], address: str) -> None:
+        self.standing_by = False  # Another gateway has the platforms, so their silence is no fault.
+        self._database = database
+        self._platforms = platforms
+        self._address = address
+        self._given_up: dict[str, str] = {}  # Why, by platform.
+
+    def note_given_up(self, platform: str, reason: str) -> None:
+        self._given_up[platform] = reason
 
     def problems(self) -> dict[str, str]:
-        platforms = {} if self.standing_by else self.services.delivery.platforms
-        found = {name: platform.problem() for name, platform in platforms.items()}
-        found |= {**self.ended, "database": self.services.storage.database.trouble}
+        """What is wrong, by part."""
+        platforms = [] if self.standing_by else self._platforms
+        found = {platform.name: platform.problem() for platform in platforms}
+        found |= {**self._given_up, "database": self._database.trouble}
         return {part: redact(problem) for part, problem in found.items() if problem}
 
-    async def _page(self, path: str) -> tuple[str, str, bytes]:
-        problems = self.problems()
-        if path == "/healthz":
-            body = json.dumps({"status": "failing" if problems else "ok", "problems": problems})
-            return (
-                "503 Service Unavailable" if problems else "200 OK",
-                "application/json",
-                body.encode(),
-            )
-        if path == "/metrics":
-            unanswered, unsent = await inbox.sizes(self.services.storage.database)
-            gauges = {
-                "healthy": int(not problems),
-                "unanswered_messages": unanswered,
-                "unsent_replies": unsent,
-            }
-            text = await asyncio.to_thread(
-                metrics.exposition, gauges | {"tasks": len(asyncio.all_tasks())}
-            )
-            return "200 OK", "text/plain; version=0.0.4", text
-        return "404 Not Found", "text/plain", b"There are /healthz and /metrics.\n"
+    @asynccontextmanager
+    async def reporting(self) -> AsyncIterator[None]:
+        """Serve the two pages, and keep systemd informed, for as long as the block runs."""
+        async with AsyncExitStack() as stack:
+            if self._address != "off":
+                try:
+                    server = await asyncio.start_server(
+                        self._answer, *host_and_port(self._address), limit=_MAX_REQUEST_BYTES
+                    )
+                    stack.callback(server.close)
+                except OSError as error:
+                    log.warning("There is no /healthz: %s. Change `health.listen`.", error.strerror)
+            stack.callback(asyncio.create_task(self._feed_watchdog()).cancel)
+            stack.callback(_notify_systemd, "STOPPING=1")
+            _notify_systemd("READY=1")
+            yield
 
-    async def answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """Two fixed pages are not worth a web framework's memory."""
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Answer one HTTP request. Two fixed pages are not worth a web framework's memory."""
         with closing(writer), suppress(OSError, ValueError, EOFError, asyncio.LimitOverrunError):
-            async with asyncio.timeout(_REQUEST_SECONDS):
+            async with asyncio.timeout(_REQUEST_TIMEOUT):
                 method, path, *_ = (await reader.readuntil(b"\r\n\r\n")).decode().split()
                 status, kind, body = await self._page(path.partition("?")[0])
                 head = f"HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}"
-                writer.write(
-                    f"{head}\r\nConnection: close\r\n\r\n".encode() + body * (method != "HEAD")
-                )
+                writer.write(f"{head}\r\nConnection: close\r\n\r\n".encode())
+                if method != "HEAD":
+                    writer.write(body)
                 await writer.drain()
 
+    async def _page(self, path: str) -> tuple[str, str, bytes]:
+        """The status, content type and body for a path."""
+        problems = self.problems()
+        if path == "/healthz":
+            status = "503 Service Unavailable" if problems else "200 OK"
+            body = json.dumps({"status": "failing" if problems else "ok", "problems": problems})
+            return status, "application/json", body.encode()
+        if path == "/metrics":
+            unanswered, unsent = await inbox.queue_lengths(self._database)
+            metrics.HEALTHY.set(0 if problems else 1)
+            metrics.UNANSWERED.set(unanswered)
+            metrics.UNSENT.set(unsent)
+            metrics.TASKS.set(len(asyncio.all_tasks()))
+            text = await asyncio.to_thread(metrics.exposition)
+            return "200 OK", "text/plain; version=0.0.4", text
+        return "404 Not Found", "text/plain", b"There are /healthz and /metrics.\n"
 
-@asynccontextmanager
-async def reporting(health: Health) -> AsyncIterator[None]:
-    async with AsyncExitStack() as stack:
-        if (address := health.services.config.settings.health.listen) != "off":
-            try:
-                server = await asyncio.start_server(
-                    health.answer, *host_and_port(address), limit=_LONGEST_REQUEST
-                )
-                stack.callback(server.close)
-            except OSError as error:
-                log.warning("There is no /healthz: %s. Change `health.listen`.", error.strerror)
-        stack.callback(asyncio.create_task(_reassure(health)).cancel)
-        stack.callback(_tell_systemd, "STOPPING=1")
-        _tell_systemd("READY=1")
-        yield
+    async def _feed_watchdog(self) -> None:
+        """Ping systemd whatever the problems are. A restart cures only a stuck event loop."""
+        while microseconds := int(os.environ.get("WATCHDOG_USEC") or 0):
+            status = "; ".join(f"{part}: {why}" for part, why in self.problems().items())
+            _notify_systemd(f"WATCHDOG=1\nSTATUS={' '.join(status.split()) or 'ok'}")
+            await asyncio.sleep(microseconds / 3e6)
 
 
-async def _reassure(health: Health) -> None:
-    """A restart cures a stuck event loop and no outage elsewhere, so only that silences this."""
-    while microseconds := int(os.environ.get("WATCHDOG_USEC") or 0):
-        status = "; ".join(f"{part}: {why}" for part, why in health.problems().items())
-        _tell_systemd(f"WATCHDOG=1\nSTATUS={' '.join(status.split()) or 'ok'}")
-        await asyncio.sleep(microseconds / 3e6)
-
-
-def _tell_systemd(state: str) -> None:
+def _notify_systemd(state: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link, suppress(OSError):
-            link.sendto(state.encode(), re.sub("^@", "\0", address))
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection, suppress(OSError):
+            connection.sendto(state.encode(), re.sub("^@", "\0", address))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from agent.engines.loader import Registration, in_folder, installed
-from agent.engines.plugin_engine import PluginEngine
+from agent.engines.plugin_engine import PluginInstance
 from agent.engines.registry import (
     COMPRESSOR,
     BrokenPlugin,
@@ -27,21 +27,23 @@ from gateway.store.sessions import Session
 
 log = logging.getLogger(__name__)
 
-_HOOK_SECONDS = 10
-_LEAST_SECONDS = 1
+_HOOK_TIMEOUT = 10
+_MIN_ENGINE_TIMEOUT = 1
 
 
 async def usable_engine(name: str, home: Home) -> EngineSpec:
-    if not (offer := await find_engine(name, home.plugins)):
+    """The engine of that name, once it has been shown to load."""
+    if not (engine := await find_engine(name, home.plugins)):
         raise ThreadkeepError(
             f"No context engine is named `{name}`; `threadkeep plugins` lists them."
         )
-    if offer.plugin:
-        await check_plugin(offer.plugin)
-    return offer
+    if engine.plugin:
+        await check_plugin(engine.plugin)
+    return engine
 
 
 async def selected_engine(config: Config, say: Callable[[str], None]) -> EngineSpec:
+    """The engine that `context.engine` names, or else the compressor with a warning."""
     try:
         return await usable_engine(config.settings.context.engine, config.home)
     except ThreadkeepError as error:
@@ -50,7 +52,7 @@ async def selected_engine(config: Config, say: Callable[[str], None]) -> EngineS
 
 
 async def enable_plugins(config: Config, hooks: Hooks, say: Callable[[str], None]) -> None:
-    """They hear the events of every conversation."""
+    """Load the plugins in `plugins.enabled`, which hear the events of every conversation."""
     for name in config.settings.plugins.enabled:
         named = [p for p in (*in_folder(config.home.plugins), *installed()) if p.name == name]
         try:
@@ -65,7 +67,7 @@ def _subscribe(registration: Registration, hooks: Hooks) -> None:
     async def call(
         callback: Callable[..., object], _: Registration, details: dict[str, Any]
     ) -> None:
-        await run_in_thread(partial(callback, **details), _HOOK_SECONDS)
+        await run_in_thread(partial(callback, **details), _HOOK_TIMEOUT)
 
     for event, callback in registration.hooks:  # A plugin stays loaded while this is held.
         hooks.subscribe(event, partial(call, callback, registration))
@@ -73,41 +75,42 @@ def _subscribe(registration: Registration, hooks: Hooks) -> None:
 
 @dataclass(frozen=True)
 class PluginSession:
-    """A plugin's engine, made for one session, with the hooks that it registered."""
+    """A plugin as loaded for one session: its engine, and the hooks that it registered."""
 
-    guest: PluginEngine
+    instance: PluginInstance
     hooks: Hooks
-    registration: Registration
+    registration: Registration  # The plugin stays loaded while this is held.
     details: dict[str, str]
 
     @classmethod
-    async def begin(
-        cls, offer: EngineSpec, config: Config, storage: Path, session: Session, **details: str
+    async def start(
+        cls, engine: EngineSpec, config: Config, storage: Path, session: Session, **details: str
     ) -> Self | None:
+        """None if the engine is a built-in, or if the plugin does not load."""
+        if engine.plugin is None:
+            return None
         try:
-            registration = await load(offer.plugin, storage) if offer.plugin else Registration()
+            registration = await load(engine.plugin, storage)
         except BrokenPlugin as error:
             log.error("%s The built-in takes over.", error)
             return None
         if registration.engine is None:
             return None
-        seconds = max(config.settings.compression.max_wait_seconds, _LEAST_SECONDS)
+        hooks = Hooks()
+        _subscribe(registration, hooks)
+        seconds = max(config.settings.compression.max_wait_seconds, _MIN_ENGINE_TIMEOUT)
         details |= {"hermes_home": str(storage), "conversation_id": str(session.conversation_id)}
-        visit = cls(
-            PluginEngine(registration.engine, offer.name, seconds), Hooks(), registration, details
+        instance = await PluginInstance.start(
+            registration.engine, engine.name, seconds, session.id, **details
         )
-        _subscribe(registration, visit.hooks)
-        visit.guest.tell("on_session_start", session.id, **details)
-        await visit.guest.read_schemas()
-        return visit
+        return cls(instance, hooks, registration, details)
 
-    def follow(self, child: Session) -> None:
-        """The session has been rotated."""
+    def follow_rotation(self, child: Session) -> None:
         parent = {"old_session_id": child.parent_session_id, "boundary_reason": "compression"}
-        self.guest.tell("on_session_start", child.id, **self.details, **parent)
+        self.instance.notify("on_session_start", child.id, **self.details, **parent)
 
     async def end(self, session: Session, messages: list[Message], reset: bool = False) -> None:
-        self.guest.tell("on_session_end", session.id, copy.deepcopy(messages))
+        self.instance.notify("on_session_end", session.id, copy.deepcopy(messages))
         if reset:
-            self.guest.tell("on_session_reset")
-        await self.guest.deliver()
+            self.instance.notify("on_session_reset")
+        await self.instance.flush()

@@ -12,6 +12,8 @@ Listener = Callable[[dict[str, Any]], object]
 
 
 class Hooks:
+    """Listeners by event. One that fails is logged, and harms nobody."""
+
     def __init__(self) -> None:
         self._listeners: defaultdict[str, list[Listener]] = defaultdict(list)
 

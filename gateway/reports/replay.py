@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent.clock import REAL_TIME
-from agent.context.context import AgentOptions, Context
+from agent.context.edits import attach_recall
+from agent.context.options import AgentOptions
 from agent.events import Failed
+from agent.loop import LoopAgent
 from agent.messages import Json, Message
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
@@ -18,7 +20,7 @@ from agent.tools.registry import Tool, ToolResult
 from gateway.config.home import Config
 from gateway.config.schema import LimitSettings
 from gateway.conversation.conversation import SYSTEM
-from gateway.envelopes import Chat
+from gateway.envelopes import CONSOLE, Chat
 from gateway.models.endpoints import NoModel, main_endpoint
 from gateway.models.registry import ModelRegistry, Say
 from gateway.plugins.engines import PluginSession, usable_engine
@@ -26,8 +28,10 @@ from gateway.reports.recording import Recording
 from gateway.reports.report import Report, read_report
 from gateway.reports.simulation import ReplayClock, SimulatedServer
 from gateway.store import chats
-from gateway.store.db.database import open_database
-from gateway.store.transcript import Storage, StoredTranscript
+from gateway.store.db.database import Database, open_database
+from gateway.store.search.repair import IndexRepair
+from gateway.store.spending_caps import SpendingCaps
+from gateway.store.transcript import StoredTranscript, TranscriptStore
 
 _PAUSE = 10  # Seconds between messages that have no times of their own.
 _INSTANT = 0.001
@@ -36,47 +40,59 @@ _NO_CAPS = {"limits": LimitSettings(daily_dollars=math.inf, daily_dollars_per_pe
 
 @dataclass(frozen=True)
 class Replay:
+    """Runs a recording through the configured engine, against a simulated server."""
+
     config: Config
     say: Say
     window: int | None = None
     summarise: bool = False  # Whether to ask the configured summariser, which costs money.
 
     async def run(self, recording: Recording, advance: Callable[[], None]) -> Report:
-        first = next((m["at"] for m in recording.messages if "at" in m), REAL_TIME.now())
-        clock = ReplayClock(first)
+        """Replay it into a scratch database. `advance` is called after each message."""
+        start = next((m["at"] for m in recording.messages if "at" in m), REAL_TIME.now())
+        clock = ReplayClock(start)
         engine = await usable_engine(self.config.settings.context.engine, self.config.home)
-        setup, server = await self._setup(clock)
-        setup = replace(setup, builtin=engine.builtin)
+        options, server = await self._simulate_model(clock)
+        options = replace(options, builtin=engine.builtin)
         with tempfile.TemporaryDirectory() as folder:
             async with open_database(Path(folder, "replay.db")) as database:
-                storage = Storage(database, clock, self.config.settings.model_copy(update=_NO_CAPS))
-                conversation = await chats.conversation_of(database, Chat("console", "replay"))
-                system = recording.system or SYSTEM
-                transcript = await StoredTranscript.open(storage, conversation, system)
-                visit = await PluginSession.begin(
+                transcript = await self._new_transcript(database, clock, recording.system or SYSTEM)
+                plugin = await PluginSession.start(
                     engine, self.config, Path(folder), transcript.session
                 )
                 tools = [Tool(schema, _unused) for schema in recording.tools]
-                context = Context(transcript, setup, tools, visit.guest if visit else None)
+                instance = plugin.instance if plugin else None
+                agent = LoopAgent(transcript, options, tools, plugin=instance)
                 for message in recording.messages:
                     clock.time = max(message.get("at", clock.time + _PAUSE), clock.time + _INSTANT)
                     if message["role"] == "assistant":
-                        await self._answer(context, message, server, clock)
+                        await self._simulate_request(agent, message, server, clock)
                     await transcript.append(message)
                     advance()
                 report = await read_report(database, transcript.session)
-        return replace(report, title=recording.name, budget=context.budget, note=self._note(setup))
+        budget = agent.context.budget
+        return replace(report, title=recording.name, budget=budget, note=self._note(options))
 
-    async def _answer(
-        self, context: Context, reply: Message, server: SimulatedServer, clock: ReplayClock
+    async def _new_transcript(
+        self, database: Database, clock: ReplayClock, system: Message
+    ) -> StoredTranscript:
+        settings = self.config.settings.model_copy(update=_NO_CAPS)
+        caps = SpendingCaps(settings, database, clock)
+        store = TranscriptStore(database, clock, settings, IndexRepair(database, clock), caps)
+        conversation_id = await chats.conversation_of(database, Chat(CONSOLE, "replay"))
+        return await store.open(conversation_id, system)
+
+    async def _simulate_request(
+        self, agent: LoopAgent, reply: Message, server: SimulatedServer, clock: ReplayClock
     ) -> None:
-        await context.recall()
-        if isinstance(outcome := await context.prepare(), Failed):
+        await attach_recall(agent.context)
+        outcome = await agent.prepare()
+        if isinstance(outcome, Failed):
             self.say(f"A summary failed: {outcome.reason}")
         clock.time += _INSTANT  # Only its time places a compaction among the requests.
-        context.observe(server.usage(context.request(), reply))
+        agent.observe(server.usage(agent.context.request(), reply))
 
-    async def _setup(self, clock: ReplayClock) -> tuple[AgentOptions, SimulatedServer]:
+    async def _simulate_model(self, clock: ReplayClock) -> tuple[AgentOptions, SimulatedServer]:
         settings = self.config.settings
         policy = settings.compression.model_copy(update={"background": False, "enabled": True})
         if self.summarise:
@@ -88,16 +104,17 @@ class Replay:
             server = SimulatedServer(_endpoint(self.config), clock, await TOKENIZER.counter())
             window = self.window or settings.model.context_length
             limits = ModelLimits(window) if window else await offline_limits(server.endpoint)
-            main, summariser = Model(server.endpoint, limits, server.wire), None
+            main = Model(server.endpoint, limits, server.wire)
+            summariser = None
         ttl = settings.prompt_caching.cache_ttl
         return AgentOptions(main, policy, summariser, ttl, clock, settings.memory.recall), server
 
-    def _note(self, setup: AgentOptions) -> str:
-        writer = setup.summary_model
+    def _note(self, options: AgentOptions) -> str:
+        writer = options.summary_model
         return (
             f"A replay with the {self.config.settings.context.engine} engine and "
             f"{f'summaries by {writer.name}' if writer else 'no summariser'}. The replies are the "
-            f"transcript's own; cache hits and cost are simulated for {setup.model.name}."
+            f"transcript's own; cache hits and cost are simulated for {options.model.name}."
         )
 
 

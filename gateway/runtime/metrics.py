@@ -1,42 +1,41 @@
-"""What the daemon counts. The Prometheus library is loaded only when someone asks."""
+"""What the daemon counts, for `/metrics`."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 
-_ABOUT = {
-    "messages": ("Messages stored", "platform"),
-    "turns": ("Turns and commands", "outcome"),
-    "turn_seconds": ("Time spent on them", "outcome"),
-    "replies": ("Posts taken from the outbox", "outcome"),
-    "compactions": ("Compactions", "engine"),
-    "tokens": ("Tokens of model calls", "kind"),
-    "dollars": ("Spending, as the caps count it", "purpose"),
-}
-
-_counts: defaultdict[tuple[str, str], float] = defaultdict(float)
+disable_created_metrics()  # type: ignore[no-untyped-call]
+_registry = CollectorRegistry()
+ProcessCollector(registry=_registry)
 
 
-def count(name: str, label: str, amount: float = 1) -> None:
-    _counts[name, label] += amount
+def _counter(name: str, about: str, label: str) -> Counter:
+    return Counter(f"threadkeep_{name}", about, [label], registry=_registry)
 
 
-def exposition(gauges: Mapping[str, float]) -> bytes:
-    from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+def _gauge(name: str, about: str) -> Gauge:
+    return Gauge(f"threadkeep_{name}", about, registry=_registry)
 
-    class Ours:
-        def collect(self) -> Iterator[Any]:
-            for name, (about, label) in _ABOUT.items():
-                family = CounterMetricFamily(f"threadkeep_{name}", about, labels=[label])
-                for (of, value), amount in list(_counts.items()):
-                    if of == name:
-                        family.add_metric([value], amount)
-                yield family
-            for name, amount in gauges.items():
-                yield GaugeMetricFamily(f"threadkeep_{name}", name.replace("_", " "), amount)
 
-    registry = CollectorRegistry()
-    registry.register(Ours())
-    ProcessCollector(registry=registry)
-    return generate_latest(registry)
+MESSAGES = _counter("messages", "Messages stored", "platform")
+TURNS = _counter("turns", "Turns and commands", "outcome")
+TURN_SECONDS = _counter("turn_seconds", "Time spent on them", "outcome")
+REPLIES = _counter("replies", "Posts taken from the outbox", "outcome")
+COMPACTIONS = _counter("compactions", "Compactions", "engine")
+TOKENS = _counter("tokens", "Tokens of model calls", "kind")
+DOLLARS = _counter("dollars", "Spending, as the caps count it", "purpose")
+
+HEALTHY = _gauge("healthy", "1 if /healthz names no problem")
+UNANSWERED = _gauge("unanswered_messages", "Messages in the inbox")
+UNSENT = _gauge("unsent_replies", "Posts in the outbox")
+TASKS = _gauge("tasks", "Tasks on the event loop")
+
+
+def exposition() -> bytes:
+    """Every metric, in Prometheus's text format."""
+    return generate_latest(_registry)

@@ -6,14 +6,15 @@ from dataclasses import asdict, dataclass, replace
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, exists, func, insert, select, update
 
-from gateway.envelopes import InboxItem, Incoming, Post
-from gateway.store import chats, outbox
+from gateway.config.schema import Settings
+from gateway.envelopes import CONSOLE, InboxItem, Incoming, Post
+from gateway.store import chats, outbox, standing
 from gateway.store.db import schema
 from gateway.store.db.database import reads, writes
-from gateway.store.db.schema import chats as chats_table
 from gateway.store.db.schema import conversations, inbox, sessions
+from gateway.store.standing import ChatChoices
 
-_MOST_AT_ONCE = 500
+_MAX_BACKLOG = 500
 
 to_incoming = TypeAdapter(Incoming).validate_python
 
@@ -21,74 +22,98 @@ _SEEN = select(inbox.c.id).filter_by(platform=bindparam("platform"), key=bindpar
 _ADD = insert(inbox).returning(inbox.c.id)
 _OPEN = update(inbox).filter_by(id=bindparam("item"), done=0)
 _CLOSE = _OPEN.values(done=1, message=None)
-_COUNT = _OPEN.values(attempts=inbox.c.attempts + 1).returning(inbox.c.attempts, inbox.c.stored)
-_STORE = _COUNT.filter_by(stored=0).values(stored=1)
+_COUNT_ATTEMPT = _OPEN.values(attempts=inbox.c.attempts + 1).returning(inbox.c.attempts)
+_MARK_STORED = _COUNT_ATTEMPT.filter_by(stored=0).values(stored=1)
+_IS_SHARED = (
+    exists()
+    .where(schema.chats.c.conversation_id == inbox.c.conversation_id)
+    .where((schema.chats.c.platform == CONSOLE) != (inbox.c.platform == CONSOLE))
+)
 _WAITING = (
-    select(inbox, sessions.c.writer)
-    .add_columns(
-        exists()
-        .where(chats_table.c.conversation_id == inbox.c.conversation_id)
-        .where((chats_table.c.platform == "console") != (inbox.c.platform == "console"))
-        .label("shared")
-    )
+    select(inbox, sessions.c.writer, sessions.c.lineage_id, _IS_SHARED.label("shared"))
     .select_from(
         inbox.join(conversations).outerjoin(sessions, sessions.c.id == conversations.c.session_id)
     )
     .where(inbox.c.done == 0, inbox.c.conversation_id == bindparam("conversation"))
     .where(inbox.c.platform.in_(bindparam("platforms", expanding=True)))
     .order_by(inbox.c.id)
-    .limit(_MOST_AT_ONCE)
+    .limit(bindparam("limit"))
 )
 
 
 @dataclass(frozen=True)
 class Backlog:
+    """One conversation's waiting messages, oldest first, and what it takes to start on them."""
+
     items: list[InboxItem]
-    writer: str | None = None  # Of the conversation's session.
-    shared: bool = False  # With the terminal, which is another process.
+    writer: str | None = None  # Who has claimed the conversation's session.
+    lineage_id: str = ""
+    shared: bool = False  # The terminal, which is another process, has turns in it too.
+    choices: ChatChoices | None = None  # Set if they have been read along with it.
 
     @property
-    def is_whole(self) -> bool:
-        return len(self.items) < _MOST_AT_ONCE
+    def is_complete(self) -> bool:
+        return len(self.items) < _MAX_BACKLOG
 
 
 def add(
-    sql: Connection, message: Incoming, told: Sequence[Post] = (), done: bool = False
+    sql: Connection, message: Incoming, notices: Sequence[Post] = (), done: bool = False
 ) -> InboxItem | None:
-    """Store a message and what is said about it at once, unless it has been delivered before."""
-    identity = {"platform": message.chat.platform, "key": message.key}
-    if sql.scalar(_SEEN, identity):
+    """Store a message, and queue the notices about it. None if it has been delivered before.
+
+    With `done` it needs no turn, and only its key is kept.
+    """
+    key = {"platform": message.chat.platform, "key": message.key}
+    if sql.scalar(_SEEN, key):
         return None
     conversation_id = chats.conversation_id(sql, message.chat)
     state = {"done": 1, "message": None} if done else {"done": 0, "message": asdict(message)}
-    item_id = sql.execute(
-        _ADD, {**identity, **state, "conversation_id": conversation_id}
-    ).scalar_one()
-    outbox.add(sql, message.chat, told)
-    item = InboxItem(item_id, conversation_id, message)
-    if not done and (listener := sql.info.get("on_message")):
-        listener(sql, item)
-    return item
+    item_id = sql.execute(_ADD, {**key, **state, "conversation_id": conversation_id}).scalar_one()
+    outbox.add(sql, message.chat, notices)
+    return InboxItem(item_id, conversation_id, message)
 
 
-@reads
-def waiting(sql: Connection, conversation_id: int, platforms: Collection[str]) -> Backlog:
-    found = sql.execute(
-        _WAITING, {"conversation": conversation_id, "platforms": list(platforms)}
-    ).all()
+accept = writes(add)
+
+
+@writes
+def accept_and_peek(
+    sql: Connection,
+    message: Incoming,
+    notices: Sequence[Post],
+    platforms: Collection[str],
+    settings: Settings,
+) -> tuple[InboxItem | None, Backlog | None]:
+    """`accept`, and if no other message is waiting, the backlog with the chat's choices.
+
+    That is all that an ordinary turn has to read, and it costs far less in this transaction.
+    """
+    item = add(sql, message, notices)
+    if item is None:
+        return None, None
+    backlog = _backlog(sql, item.conversation_id, platforms, limit=2)
+    if len(backlog.items) > 1:
+        return item, None
+    choices = standing.choices(sql, item.conversation_id, backlog.lineage_id, settings)
+    return item, replace(backlog, choices=choices)
+
+
+def _backlog(
+    sql: Connection, conversation_id: int, platforms: Collection[str], limit: int = _MAX_BACKLOG
+) -> Backlog:
+    wanted = {"conversation": conversation_id, "platforms": list(platforms), "limit": limit}
+    found = sql.execute(_WAITING, wanted).all()
+    if not found:
+        return Backlog([])
     items = [
-        InboxItem(
-            row.id,
-            conversation_id,
-            to_incoming(row.message),
-            row.attempts,
-            bool(row.stored),
-        )
+        InboxItem(row.id, conversation_id, to_incoming(row.message), row.attempts, bool(row.stored))
         for row in found
     ]
-    return (
-        Backlog(items, found[0].writer, any(row.shared for row in found)) if found else Backlog([])
-    )
+    shared = any(row.shared for row in found)
+    return Backlog(items, found[0].writer, found[0].lineage_id or "", shared)
+
+
+waiting = reads(_backlog)
 
 
 @reads
@@ -98,40 +123,41 @@ def waiting_conversations(sql: Connection, platforms: Collection[str]) -> list[i
 
 
 @reads
-def sizes(sql: Connection) -> tuple[int, int]:
-    """Of the inbox and of the outbox."""
+def queue_lengths(sql: Connection) -> tuple[int, int]:
+    """How many items wait in the inbox, and how many in the outbox."""
     count = select(func.count())
     unanswered = sql.scalar(count.select_from(inbox).filter_by(done=0))
-    return unanswered or 0, sql.scalar(count.select_from(schema.outbox)) or 0
+    unsent = sql.scalar(count.select_from(schema.outbox))
+    return unanswered or 0, unsent or 0
 
 
 @writes
-def merge(sql: Connection, items: Sequence[InboxItem], whole: Incoming) -> InboxItem:
-    """The first of them becomes the whole, and the others are done with."""
-    sql.execute(_OPEN.values(message=asdict(whole)), {"item": items[0].id})
-    sql.execute(_CLOSE, [{"item": item.id} for item in items[1:]])
-    return replace(items[0], message=whole)
+def merge(sql: Connection, first: InboxItem, later: InboxItem, whole: Incoming) -> InboxItem:
+    """Make two parts of a message one item: the first becomes the whole, and the later closes."""
+    sql.execute(_OPEN.values(message=asdict(whole)), {"item": first.id})
+    sql.execute(_CLOSE, {"item": later.id})
+    return replace(first, message=whole)
 
 
 @writes
 def count_attempt(sql: Connection, item: InboxItem) -> None:
-    sql.execute(_COUNT, {"item": item.id}).close()
+    sql.execute(_COUNT_ATTEMPT, {"item": item.id}).close()
 
 
-def begin(sql: Connection, item: InboxItem) -> tuple[int | None, bool]:
-    """Which attempt is starting, if any, and whether the message has yet to be stored."""
-    if attempt := sql.scalar(_STORE, {"item": item.id}):
-        return attempt, True
-    return sql.scalar(_COUNT, {"item": item.id}), False
+def begin(sql: Connection, item: InboxItem) -> tuple[bool, bool]:
+    """Count an attempt. Return whether the item is open, and whether it has yet to be stored."""
+    if sql.scalar(_MARK_STORED, {"item": item.id}):
+        return True, True
+    return bool(sql.scalar(_COUNT_ATTEMPT, {"item": item.id})), False
 
 
 def close_item(sql: Connection, item: InboxItem, reply: Sequence[Post] = ()) -> bool:
-    """Mark a message as answered and queue the reply. Only the first call has any effect."""
-    if closed := bool(sql.execute(_CLOSE, {"item": item.id}).rowcount):
-        posts = [replace(post, reply_to=item.message.reply_to) for post in reply[:1]]
-        outbox.add(sql, item.message.chat, [*posts, *reply[1:]])
-    return closed
+    """Mark a message as answered, and queue the reply. Only the first call has any effect."""
+    if not sql.execute(_CLOSE, {"item": item.id}).rowcount:
+        return False
+    first = [replace(post, reply_to=item.message.reply_to) for post in reply[:1]]
+    outbox.add(sql, item.message.chat, [*first, *reply[1:]])
+    return True
 
 
-accept = writes(add)
 finish = writes(close_item)

@@ -3,19 +3,23 @@
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
 
 from agent.redaction import hide_known
 from gateway.envelopes import Chat, OutboxItem, Post
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import outbox
 
+_MAX_PEEKED = 2
+
 _POST = TypeAdapter(Post)
 _ADD = insert(outbox)
 _UNSENT = select(outbox).filter_by(platform=bindparam("platform"), chat_id=bindparam("id"))
 _UNSENT = _UNSENT.order_by(outbox.c.id)
+_FIRST_FEW = _UNSENT.limit(_MAX_PEEKED + 1)
 _REMOVE = delete(outbox).filter_by(id=bindparam("row"))
 
 
@@ -31,12 +35,18 @@ post = writes(add)
 
 @reads
 def unsent(sql: Connection, chat: Chat) -> list[OutboxItem]:
-    return [
-        OutboxItem(
-            row.id, row.key, _POST.validate_python(row.post | {"data": row.data}), row.parts_sent
-        )
-        for row in sql.execute(_UNSENT, vars(chat))
-    ]
+    return list(map(_to_item, sql.execute(_UNSENT, vars(chat))))
+
+
+def peek(sql: Connection, chat: Chat) -> list[OutboxItem] | None:
+    """The chat's outbox, or None if it holds more than one turn's reply can."""
+    found = sql.execute(_FIRST_FEW, vars(chat)).all()
+    return list(map(_to_item, found)) if len(found) <= _MAX_PEEKED else None
+
+
+def _to_item(row: Row[Any]) -> OutboxItem:
+    stored = _POST.validate_python(row.post | {"data": row.data})
+    return OutboxItem(row.id, row.key, stored, row.parts_sent)
 
 
 @reads
@@ -46,10 +56,10 @@ def unsent_chats(sql: Connection, platforms: Collection[str]) -> list[Chat]:
 
 
 @writes
-def record_progress(sql: Connection, message: OutboxItem, parts_sent: int) -> None:
-    sql.execute(update(outbox).filter_by(id=message.id).values(parts_sent=parts_sent))
+def record_progress(sql: Connection, item: OutboxItem, parts_sent: int) -> None:
+    sql.execute(update(outbox).filter_by(id=item.id).values(parts_sent=parts_sent))
 
 
 @writes
-def remove(sql: Connection, message: OutboxItem) -> None:
-    sql.execute(_REMOVE, {"row": message.id})
+def remove(sql: Connection, item: OutboxItem) -> None:
+    sql.execute(_REMOVE, {"row": item.id})

@@ -6,10 +6,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
-from agent.session.transcript import SessionState
+from agent.session.state import SessionState
 from gateway.store import cursors
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import conversations, sessions
+from gateway.store.session_state import state_from_json, state_to_json
 
 _CURRENT = (
     select(sessions, conversations.c.model)
@@ -18,12 +19,14 @@ _CURRENT = (
 )
 _ADD = insert(sessions)
 _CHANGE = update(sessions).filter_by(id=bindparam("session"))
-_POINT = update(conversations).filter_by(id=bindparam("conversation"))
+_MAKE_CURRENT = update(conversations).filter_by(id=bindparam("conversation"))
 _SAVE_STATE = update(sessions).filter_by(id=bindparam("session"), writer=bindparam("holder"))
 
 
 @dataclass(frozen=True)
 class Session:
+    """A row of `sessions`: a stretch of a conversation with one view."""
+
     id: str
     conversation_id: int
     lineage_id: str
@@ -39,22 +42,17 @@ class StaleSession(Exception):
 
 
 class LeaseLost(StaleSession):
-    """The work has been given to another worker."""
+    """The job has been given to another worker."""
 
 
 def current(
     sql: Connection, conversation_id: int
 ) -> tuple[Session | None, SessionState, str | None]:
-    """With the conversation's choice of model."""
-    row, blank = sql.execute(_CURRENT, {"conversation": conversation_id}).one(), SessionState()
+    """The conversation's session if it has one, that session's state, and the chosen model."""
+    row = sql.execute(_CURRENT, {"conversation": conversation_id}).one()
     if row.id is None:
-        return None, blank, row.model
-    parts = {name: replace(getattr(blank, name), **saved) for name, saved in row.state.items()}
-    return to_session(row), SessionState(**parts), row.model
-
-
-def as_json(state: SessionState) -> dict[str, Any]:
-    return {name: vars(part) for name, part in vars(state).items()}
+        return None, SessionState(), row.model
+    return to_session(row), state_from_json(row.state), row.model
 
 
 def to_session(row: Row[Any]) -> Session:
@@ -67,17 +65,21 @@ def start(sql: Connection, conversation_id: int, now: float) -> Session:
 
 
 def claim(sql: Connection, session: Session) -> Session:
-    change(sql, session, writer=(writer := uuid.uuid4().hex))
+    """Become the session's only writer. Any other copy is refused at its next write."""
+    writer = uuid.uuid4().hex
+    change(sql, session, writer=writer)
     return replace(session, writer=writer)
 
 
 def save_state(sql: Connection, session: Session, state: SessionState) -> None:
-    ours = {"session": session.id, "holder": session.writer, "state": as_json(state)}
+    """Store the state, or raise `StaleSession` if the session is no longer ours."""
+    ours = {"session": session.id, "holder": session.writer, "state": state_to_json(state)}
     if not sql.execute(_SAVE_STATE, ours).rowcount:
         raise StaleSession
 
 
 def supersede(sql: Connection, conversation_id: int) -> None:
+    """Make every copy of the conversation in memory stale, and drop its stored draft."""
     sql.execute(update(sessions).filter_by(conversation_id=conversation_id).values(writer=""))
     cursors.put(sql, cursors.draft(conversation_id), None)
 
@@ -87,9 +89,9 @@ def rotate(sql: Connection, old: Session, now: float) -> Session:
     end(sql, old, "compression", now)
     child = replace(old, id=uuid.uuid4().hex, parent_session_id=old.id)
     if old.title:
-        name = (
-            old.title.removesuffix(f" #{old.title_number}") if old.title_number > 1 else old.title
-        )
+        name = old.title
+        if old.title_number > 1:
+            name = name.removesuffix(f" #{old.title_number}")
         number = old.title_number + 1
         child = replace(child, title=f"{name} #{number}", title_number=number)
     return _open(sql, child, now)
@@ -97,13 +99,13 @@ def rotate(sql: Connection, old: Session, now: float) -> Session:
 
 def _open(sql: Connection, session: Session, now: float) -> Session:
     sql.execute(_ADD, {**vars(session), "started_at": now})
-    sql.execute(_POINT, {"conversation": session.conversation_id, "session_id": session.id})
+    sql.execute(_MAKE_CURRENT, {"conversation": session.conversation_id, "session_id": session.id})
     return session
 
 
 def make_current(sql: Connection, session: Session) -> None:
     change(sql, session, ended_at=None, end_reason=None)
-    sql.execute(_POINT, {"conversation": session.conversation_id, "session_id": session.id})
+    sql.execute(_MAKE_CURRENT, {"conversation": session.conversation_id, "session_id": session.id})
 
 
 def end(sql: Connection, session: Session, reason: str, now: float) -> None:

@@ -1,4 +1,4 @@
-"""The day's spending, and its caps. It is checked before each model call."""
+"""The day's spending, and its caps. They are checked before each model call."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -13,76 +13,87 @@ from gateway.runtime import metrics
 from gateway.store import usage
 from gateway.store.db.database import Database
 
-_FRESH_SECONDS = 10  # What other processes spend is seen this much later.
+_REFRESH_SECONDS = 10  # What other processes spend is seen this much later.
 _UNLISTED_PRICE = 5.0  # Dollars a million, for a hosted model that is newer than the catalogue.
 
 
 class SpendingCaps:
+    """What each person has spent today, kept in memory and refreshed from the ledger."""
+
     def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
-        self._limits, self._zone = settings.limits, ZoneInfo(settings.chat.timezone)
+        self._limits = settings.limits
+        self._zone = ZoneInfo(settings.chat.timezone)
         self._database = database
         self._clock = clock
-        self._day = self._read_at = 0.0
-        self._spent: defaultdict[str, float] = defaultdict(float)
-        self._persons: dict[str, str] = {}
+        self._midnight = 0.0
+        self._refreshed_at = 0.0
+        self._spent: defaultdict[str, float] = defaultdict(float)  # By identity.
+        self._person_of: dict[str, str] = {}  # For linked identities.
 
     async def check(self, payer: str) -> None:
+        """Raise an error if this person's cap, or the bot's, has been reached."""
         await self._refresh()
-        person = self._persons.get(payer, payer)
-        theirs = {person, *(each for each, of in self._persons.items() if of == person)}
-        for spent, name, whose in [
-            (sum(self._spent.get(each, 0) for each in theirs), "daily_dollars_per_person", "Your"),
-            (sum(self._spent.values()), "daily_dollars", "The bot's"),
-        ]:
-            if spent >= (cap := getattr(self._limits, name)):
-                raise ProviderError(
-                    ErrorKind.REFUSED,
-                    f"{whose} budget of ${cap:g} a day is spent. It starts again at midnight "
-                    f"({self._zone}), or the owner can raise `limits.{name}`.",
-                )
+        person = self._person_of.get(payer, payer)
+        linked = [identity for identity, of in self._person_of.items() if of == person]
+        theirs = sum(self._spent.get(identity, 0) for identity in {person, *linked})
+        self._check_cap("daily_dollars_per_person", theirs, whose="Your")
+        self._check_cap("daily_dollars", sum(self._spent.values()), whose="The bot's")
+
+    def _check_cap(self, setting: str, spent: float, whose: str) -> None:
+        cap = getattr(self._limits, setting)
+        if spent >= cap:
+            raise ProviderError(
+                ErrorKind.REFUSED,
+                f"{whose} budget of ${cap:g} a day is spent. It starts again at midnight "
+                f"({self._zone}), or the owner can raise `limits.{setting}`.",
+            )
 
     def charge(self, payer: str, spend: Spend) -> usage.Charge:
-        if (dollars := price(spend)) is None:
-            usual = 0 if spend.provider == "custom" else _UNLISTED_PRICE
-            rate = usual if self._limits.unlisted_price is None else self._limits.unlisted_price
-            dollars = rate * (spend.usage.prompt_tokens + spend.usage.completion_tokens) / 10**6
+        """Count a model call against the caps, and return its entry for the ledger."""
+        dollars = price(spend)
+        if dollars is None:
+            dollars = self._unlisted_price(spend)
         self._spent[payer] += dollars
-        metrics.count("dollars", spend.purpose, dollars)
+        metrics.DOLLARS.labels(spend.purpose).inc(max(dollars, 0))
         for kind, tokens in vars(spend.usage).items():
-            metrics.count("tokens", kind.removesuffix("_tokens"), tokens)
+            metrics.TOKENS.labels(kind.removesuffix("_tokens")).inc(max(tokens, 0))
         return self._clock.now(), spend, payer, dollars
+
+    def _unlisted_price(self, spend: Spend) -> float:
+        rate = self._limits.unlisted_price
+        if rate is None:
+            rate = 0 if spend.provider == "custom" else _UNLISTED_PRICE
+        return rate * (spend.usage.prompt_tokens + spend.usage.completion_tokens) / 10**6
 
     async def _refresh(self) -> None:
         now = self._clock.now()
-        day = (
-            datetime.fromtimestamp(now, self._zone)
-            .replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
-            .timestamp()
-        )
-        if day == self._day and now - self._read_at < _FRESH_SECONDS:
+        local = datetime.fromtimestamp(now, self._zone)
+        midnight = local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0).timestamp()
+        if midnight == self._midnight and now - self._refreshed_at < _REFRESH_SECONDS:
             return
-        self._read_at = now
-        stored, self._persons = await usage.spent_since(self._database, day)
-        if day != self._day:
-            self._day, self._spent = day, defaultdict(float)
+        self._refreshed_at = now
+        stored, self._person_of = await usage.spent_since(self._database, midnight)
+        if midnight != self._midnight:
+            self._midnight = midnight
+            self._spent.clear()
         for payer, dollars in stored.items():  # Our own latest calls may not be stored yet.
             self._spent[payer] = max(self._spent[payer], dollars)
 
 
 @dataclass
 class PendingCharges:
-    """Calls that have been charged, and are saved with the next write."""
+    """The agent's `Payer`: calls that have been charged, and are saved with the next write."""
 
-    budget: SpendingCaps
+    caps: SpendingCaps
     payer: str = ""
-    charges: list[usage.Charge] = field(default_factory=list)
+    _unsaved: list[usage.Charge] = field(default_factory=list)
 
     async def permit_call(self) -> None:
-        await self.budget.check(self.payer)
+        await self.caps.check(self.payer)
 
     def record(self, spend: Spend) -> None:
-        self.charges.append(self.budget.charge(self.payer, spend))
+        self._unsaved.append(self.caps.charge(self.payer, spend))
 
     def take(self) -> list[usage.Charge]:
-        charges, self.charges = self.charges, []
+        charges, self._unsaved = self._unsaved, []
         return charges

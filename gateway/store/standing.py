@@ -1,4 +1,4 @@
-"""A conversation's pins, persona and time zone, a thread's goal, and an audience's facts."""
+"""A conversation's pins, persona and time zone, a lineage's goal, and an audience's facts."""
 
 import hashlib
 from collections import defaultdict
@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from agent.memory.facts import ExtractedFacts
 from agent.messages import Message, Standing, replace_surrogates
+from gateway.config.schema import Settings
 from gateway.store import rows, usage
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import conversations, messages, standing
@@ -25,22 +26,23 @@ StandingKind = Literal[
 _AUDIENCE = select(conversations.c.audience).filter_by(id=bindparam("conversation"))
 _OWN = select(standing.c.kind, standing.c.text).order_by(standing.c.id)
 _OWN = _OWN.where(
-    standing.c.scope.in_([bindparam("chat"), bindparam("thread"), _AUDIENCE.scalar_subquery()])
+    standing.c.scope.in_([bindparam("chat"), bindparam("lineage"), _AUDIENCE.scalar_subquery()])
 )
 _ZONE = select(standing.c.text).filter_by(kind="timezone", scope=bindparam("chat"))
 
 
 def _scope(sql: Connection, session: Session, kind: StandingKind) -> str:
+    """Whose a row of this kind is: the audience's, the lineage's or the conversation's."""
     if kind in ("fact", "forgotten"):
         return str(sql.scalar(_AUDIENCE, {"conversation": session.conversation_id}))
     return session.lineage_id if kind in ("goal", "tools") else str(session.conversation_id)
 
 
-def _texts(sql: Connection, session: Session) -> dict[str, list[str]]:
-    key, texts = session.conversation_id, defaultdict(list)
-    for kind, text in sql.execute(
-        _OWN, {"conversation": key, "chat": str(key), "thread": session.lineage_id}
-    ):
+def _texts(sql: Connection, conversation_id: int, lineage_id: str) -> dict[str, list[str]]:
+    """Everything that holds in that lineage, by kind, oldest first."""
+    scopes = {"conversation": conversation_id, "chat": str(conversation_id), "lineage": lineage_id}
+    texts = defaultdict(list)
+    for kind, text in sql.execute(_OWN, scopes):
         texts[kind].append(text)
     return texts
 
@@ -65,23 +67,39 @@ change = writes(_change)
 
 @dataclass(frozen=True)
 class ChatChoices:
+    """What holds in a conversation: what its people have chosen, or else the settings."""
+
     standing: Standing
     timezone: str
-    terminal: str
-    tools: str
+    terminal: bool
+    mcp_tools: str  # As JSON: the tools that each server listed when it was last asked.
+
+
+def choices(
+    sql: Connection, conversation_id: int, lineage_id: str, settings: Settings
+) -> ChatChoices:
+    texts = _texts(sql, conversation_id, lineage_id)
+
+    def one(kind: StandingKind) -> str:
+        return "".join(texts[kind])
+
+    return ChatChoices(
+        standing=Standing(
+            pins=texts["pin"],
+            goal=one("goal"),
+            persona=one("persona") or settings.chat.persona,
+            facts=texts["fact"][::-1],
+            forgotten=len(texts["forgotten"]),
+        ),
+        timezone=one("timezone") or settings.chat.timezone,
+        terminal=one("terminal") == "on" if one("terminal") else settings.terminal.enabled,
+        mcp_tools=one("tools"),
+    )
 
 
 @reads
-def load(sql: Connection, session: Session) -> ChatChoices:
-    texts = _texts(sql, session)
-    told = Standing(
-        pins=texts["pin"],
-        goal="".join(texts["goal"]),
-        persona="".join(texts["persona"]),
-        facts=texts["fact"][::-1],
-        forgotten=len(texts["forgotten"]),
-    )
-    return ChatChoices(told, *("".join(texts[kind]) for kind in ("timezone", "terminal", "tools")))
+def load(sql: Connection, session: Session, settings: Settings) -> ChatChoices:
+    return choices(sql, session.conversation_id, session.lineage_id, settings)
 
 
 @reads
@@ -91,13 +109,14 @@ def time_zone(sql: Connection, conversation_id: int) -> str | None:
 
 @writes
 def choose(sql: Connection, session: Session, kind: StandingKind, text: str) -> None:
-    """For the kinds of which there is one at most."""
-    _change(sql, session, kind, [text] if text else [], _texts(sql, session)[kind])
+    """Set a kind of which there is one at most. An empty text removes it."""
+    old = _texts(sql, session.conversation_id, session.lineage_id)[kind]
+    _change(sql, session, kind, add=[text] if text else [], remove=old)
 
 
 @writes
 def forget(sql: Connection, session: Session, facts: Sequence[str]) -> None:
-    """Only a hash stays, which keeps the fact from being learnt again."""
+    """Remove facts. A hash of each stays, which keeps it from being learnt again."""
     _change(sql, session, "fact", [], facts)
     _change(sql, session, "forgotten", list(map(_fingerprint, facts)))
 
@@ -118,15 +137,16 @@ def learn(
     sql: Connection,
     session: Session,
     found: ExtractedFacts,
-    through: int,
-    calls: list[usage.Charge],
+    last_id: int,
+    charges: list[usage.Charge],
 ) -> None:
-    forgotten = set(_texts(sql, session)["forgotten"])
+    """Store what a reading found, how far it has read, and what it cost."""
+    forgotten = set(_texts(sql, session.conversation_id, session.lineage_id)["forgotten"])
     new = [fact for fact in found.new if _fingerprint(fact) not in forgotten]
     _change(sql, session, "fact", new, found.outdated)
     own = update(conversations).filter_by(id=session.conversation_id)
-    sql.execute(own.values(remembered_through=through))
-    usage.add(sql, session, calls)
+    sql.execute(own.values(remembered_through=last_id))
+    usage.add(sql, session, charges)
 
 
 def _fingerprint(fact: str) -> str:

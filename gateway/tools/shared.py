@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from agent.tools.addresses import AddressGuard
 from agent.tools.mcp import McpServer
-from agent.tools.registry import Tool
+from agent.tools.registry import Approve, Tool
 from agent.tools.sandbox import Sandbox, working_sandbox
+from agent.tools.terminal import terminal_tool
 from agent.tools.web import SearchService, fetch_tool, search_tool
 from gateway.config.home import Config
 
@@ -15,38 +17,43 @@ NO_SANDBOX = "bubblewrap does not work here, so each command needs an owner's ap
 
 
 class SharedTools:
+    """The web tools, the connections to MCP servers, and the sandbox."""
+
     def __init__(self, config: Config) -> None:
-        self._config = config
-        self._sandbox: asyncio.Task[Sandbox | None] | None = None
         self.web = _web_tools(config) if config.settings.web.enabled else []
         self.servers = [McpServer(*named) for named in config.settings.mcp_servers.items()]
+        self._home = config.home.path
+        self._terminal = config.settings.terminal
+        self._sandbox: asyncio.Task[Sandbox | None] | None = None
 
     async def sandbox(self) -> Sandbox | None:
-        home, terminal = self._config.home.path, self._config.settings.terminal
-        self._sandbox = self._sandbox or asyncio.create_task(
-            working_sandbox(home, terminal.network, terminal.readable)
-        )
+        """The sandbox, if it works here. It is tried once, on first need."""
+        if self._sandbox is None:
+            trial = working_sandbox(self._home, self._terminal.network, self._terminal.readable)
+            self._sandbox = asyncio.create_task(trial)
         return await asyncio.shield(self._sandbox)
+
+    async def terminal(self, workspace: Path, approve: Approve) -> Tool:
+        sandbox = await self.sandbox()
+        return terminal_tool(workspace, sandbox, approve, self._terminal.timeout_seconds)
 
 
 @asynccontextmanager
 async def open_shared_tools(
     config: Config, say: Callable[[str], None]
 ) -> AsyncIterator[SharedTools]:
-    shed = SharedTools(config)
+    shared = SharedTools(config)
     if config.settings.terminal.enabled:
-        say(f"Terminal: on. {'It runs in bubblewrap.' if await shed.sandbox() else NO_SANDBOX}")
+        say(f"Terminal: on. {'It runs in bubblewrap.' if await shared.sandbox() else NO_SANDBOX}")
     try:
-        yield shed
+        yield shared
     finally:
-        await asyncio.gather(*(server.close() for server in shed.servers))
+        await asyncio.gather(*(server.close() for server in shared.servers))
 
 
 def _web_tools(config: Config) -> list[Tool]:
-    web, tools = (
-        config.settings.web,
-        [fetch_tool(AddressGuard(config.settings.web.allowed_private))],
-    )
+    web = config.settings.web
+    tools = [fetch_tool(AddressGuard(web.allowed_private))]
     if web.searxng_url:
         url = f"{web.searxng_url.rstrip('/').removesuffix('/search')}/search"
         tools.append(search_tool(SearchService("searxng", url)))

@@ -12,7 +12,7 @@ from agent.messages import note, text_of
 from agent.redaction import register_secret
 from agent.tokens import estimate_messages_tokens_rough as estimate
 from tests.fakes.models import KEY, SUMMARY
-from tests.support import SYSTEM, assistant, context_for, exchanges, prose, tool_round, user
+from tests.support import SYSTEM, agent_for, assistant, exchanges, prose, tool_round, user
 
 
 def summary_of(messages):
@@ -29,7 +29,7 @@ def work(rounds, tokens):
 
 
 async def compacted(model, history, **options):
-    outcome = await (await context_for(model, history, **options)).compact()
+    outcome = await (await agent_for(model, history, **options)).compact()
     assert isinstance(outcome, Compacted)
     assert repair(outcome.messages) == outcome.messages
     return outcome.messages
@@ -75,11 +75,11 @@ async def test_older_tail_results_are_reduced_before_fewer_messages_are_protecte
 
 
 async def test_fewer_messages_are_protected_so_that_half_the_room_is_freed(model):
-    context = await context_for(model, exchanges(12, 700), window=32_000)
-    outcome = await context.compact()
-    assert outcome.tokens_after <= context.budget.target
+    agent = await agent_for(model, exchanges(12, 700), window=32_000)
+    outcome = await agent.compact()
+    assert outcome.tokens_after <= agent.context.budget.target
     assert len(tail_of(outcome.messages)) < 20
-    assert estimate(tail_of(outcome.messages)) >= context.budget.tail
+    assert estimate(tail_of(outcome.messages)) >= agent.context.budget.tail
 
 
 async def test_a_request_200_calls_back_is_kept_alone(model):
@@ -146,10 +146,10 @@ async def test_the_model_cannot_write_the_active_task(model):
 
 async def test_a_later_compaction_updates_the_summary_and_adds_no_second_note(model):
     model.summary_script = [f"{SUMMARY}\nThe code is 4471.", f"{SUMMARY}\nNewer."]
-    context = await context_for(model, exchanges(60), window=32_000)
-    first = (await context.compact()).messages
-    await context.transcript.append(*exchanges(60))
-    second = (await context.compact()).messages
+    agent = await agent_for(model, exchanges(60), window=32_000)
+    first = (await agent.compact()).messages
+    await agent.context.transcript.append(*exchanges(60))
+    second = (await agent.compact()).messages
 
     asked = model.summaries[1].last.text
     assert "The code is 4471." in asked and "continue the numbering" in asked
@@ -184,15 +184,15 @@ async def test_a_message_too_large_to_fit_shows_its_start_its_end_and_its_id(mod
         "request": [*exchanges(2), user(huge)],
         "result": [*exchanges(2), user("read it"), *tool_round(huge)],
     }[place]
-    context = await context_for(model, history, window=16_000)
-    outcome = await context.prepare()
+    agent = await agent_for(model, history, window=16_000)
+    outcome = await agent.prepare()
     (shown,) = [m for m in outcome.messages if "BEGIN" in text_of(m)]
     assert shown["content"].endswith("END") and f"message {shown['id']}" in shown["content"]
-    assert (await context.transcript.read(shown["id"]))["content"] == huge
+    assert (await agent.context.transcript.read(shown["id"]))["content"] == huge
     assert f"#{shown['id']}" in outcome.notices[0]
-    assert context.tokens < context.budget.trigger
+    assert agent.context.tokens < agent.context.budget.trigger
 
 
 async def test_a_short_chat_is_left_as_it_is(model):
-    assert isinstance(await (await context_for(model, exchanges(3))).compact(), Skipped)
+    assert isinstance(await (await agent_for(model, exchanges(3))).compact(), Skipped)
     assert model.requests == []

@@ -8,7 +8,7 @@ from agent.errors import ThreadkeepError
 from agent.events import Compacted
 from agent.messages import is_request, text_of
 from tests.fakes.models import call
-from tests.support import assistant, context_for, converse, exchanges, tool_round, user
+from tests.support import agent_for, assistant, converse, exchanges, tool_round, user
 
 
 class Plain(ContextEngine):
@@ -67,24 +67,24 @@ def test_four_members_are_required_and_the_rest_have_defaults():
 
 async def test_a_plain_engine_runs_in_a_thread_and_can_call_the_model(model):
     engine = Plain()
-    context = await context_for(model, exchanges(50), "anthropic", window=16_000, engine=engine)
-    assert (await converse(context, "hello")).text == "re: hello"
+    agent = await agent_for(model, exchanges(50), "anthropic", window=16_000, engine=engine)
+    assert (await converse(agent, "hello")).text == "re: hello"
     assert engine.threads[0] is not threading.main_thread()
-    assert text_of(context.transcript.messages[1]) == "re: gist?"
-    assert [m["id"] for m in context.transcript.messages if is_request(m)] == [101]
-    await converse(context, "again")
+    assert text_of(agent.context.transcript.messages[1]) == "re: gist?"
+    assert [m["id"] for m in agent.context.transcript.messages if is_request(m)] == [101]
+    await converse(agent, "again")
     assert set(engine.usage) == {"prompt_tokens", "completion_tokens", "total_tokens"}
 
 
 @pytest.mark.parametrize("engine", [Plain, Async])
 async def test_an_engines_tools_are_offered_and_run(model, engine):
     model.script = [call("shout", text="quiet")]
-    assert (await converse(await context_for(model, engine=engine()), "go")).text == "re: QUIET"
+    assert (await converse(await agent_for(model, engine=engine()), "go")).text == "re: QUIET"
 
 
 async def test_compress_may_be_a_coroutine(model):
-    context = await context_for(model, [*exchanges(50), user("last")], engine=Async())
-    assert [text_of(m) for m in (await context.compact()).messages[1:]] == ["last"]
+    agent = await agent_for(model, [*exchanges(50), user("last")], engine=Async())
+    assert [text_of(m) for m in (await agent.compact()).messages[1:]] == ["last"]
 
 
 async def test_an_engine_that_overrides_update_model_owns_its_policy(model):
@@ -94,9 +94,7 @@ async def test_an_engine_that_overrides_update_model_owns_its_policy(model):
 
     usual, own = Plain(), Own()
     for engine in (usual, own):
-        await converse(
-            await context_for(model, engine=engine, model_thresholds={"fake": 0.8}), "hi"
-        )
+        await converse(await agent_for(model, engine=engine, model_thresholds={"fake": 0.8}), "hi")
     assert (usual.threshold_tokens, own.threshold_tokens) == (160_000, 123)
 
 
@@ -117,9 +115,7 @@ async def test_a_result_that_fails_the_checks_is_never_committed(model, mangle, 
         def compress(self, messages, current_tokens=None, focus_topic=None):
             return mangle(messages)
 
-    outcome = await (
-        await context_for(model, [*exchanges(90), user("last")], engine=Bad())
-    ).compact()
+    outcome = await (await agent_for(model, [*exchanges(90), user("last")], engine=Bad())).compact()
     assert isinstance(outcome, Compacted) and model.summaries
     assert text_of(outcome.messages[-1]) == "last" and "built-in takes over" in caplog.text
 

@@ -7,9 +7,9 @@ from agent.prompt_caching import apply_anthropic_cache_control
 from tests.fakes.models import call
 from tests.support import (
     SYSTEM,
+    agent_for,
     assistant,
     connect,
-    context_for,
     converse,
     exchanges,
     prose,
@@ -68,20 +68,20 @@ async def test_it_is_on_for_claude_through_anthropic_or_openrouter(model, provid
 async def test_each_request_reads_all_of_the_one_before_from_the_cache(model, provider):
     model.thinks = True
     model.script = ["Hello.", call("emit", tokens=300), call("emit", tokens=200), "Done."]
-    context = await context_for(model, exchanges(5), provider)
+    agent = await agent_for(model, exchanges(5), provider)
     for text in ("one", "two", "three"):
-        await converse(context, text)
+        await converse(agent, text)
     assert [s.cache_read for s in model.turns[1:]] == [s.tokens for s in model.turns[:-1]]
-    assert "cache_control" not in json.dumps(context.transcript.messages)
+    assert "cache_control" not in json.dumps(agent.context.transcript.messages)
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openrouter"])
 async def test_the_system_prompts_cache_survives_a_compaction(model, provider):
     system = {"role": "system", "content": prose(1_500)}
-    context = await context_for(model, exchanges(100), provider, system=system)
-    await converse(context, "before")
-    await context.compact()
-    await converse(context, "after")
+    agent = await agent_for(model, exchanges(100), provider, system=system)
+    await converse(agent, "before")
+    await agent.compact()
+    await converse(agent, "after")
     first, second = [block for block in model.turns[-1].blocks if block.role == "system"]
     assert first.marker and not second.marker
     assert model.turns[-1].cache_read > 1_500

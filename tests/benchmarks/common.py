@@ -7,20 +7,19 @@ from pathlib import Path
 
 from agent.clock import REAL_TIME
 from agent.compaction.budget import CompactionPolicy
-from agent.context.context import AgentOptions
+from agent.context.options import AgentOptions
 from agent.providers.endpoint import Endpoint
 from agent.providers.model import Model
 from agent.providers.windows import ModelLimits
 from agent.providers.wire import Reply
 from agent.tokens import TOKENIZER
 from gateway.config.home import Home
-from gateway.config.schema import Settings
 from gateway.conversation.conversation import SYSTEM
 from gateway.envelopes import Chat
 from gateway.store import chats
 from gateway.store.db.database import open_database
-from gateway.store.transcript import Storage, StoredTranscript
 from tests.fakes.models import SUMMARY, FakeModel
+from tests.support import transcript_store
 
 
 @dataclass
@@ -52,7 +51,7 @@ async def scratch_home():
 async def stored_transcript(place=None, chat=None):
     async with scratch_home() as home, open_database(place or home.database) as database:
         await chats.conversation_of(database, chat or Chat("console", "a"))
-        yield await StoredTranscript.open(Storage(database, REAL_TIME, Settings()), 1, SYSTEM)
+        yield await transcript_store(database, REAL_TIME).open(1, SYSTEM)
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 from agent.tools.registry import Tool
 from tests.benchmarks.common import Figure, agent_runs, counting_model
 from tests.fakes.server import FakeClock
-from tests.support import context_for, drafted
+from tests.support import agent_for, drafted
 
 STEP_SECONDS = 15
 
@@ -22,17 +22,19 @@ async def spend(run, window):
     async with counting_model(window, clock) as model:  # No run finds another's prefix cached.
         system, *messages = run["messages"]
         tools = [Tool(each["function"], None) for each in run.get("tools", [])]
-        context = await context_for(
+        agent = await agent_for(
             model, provider="anthropic", tools=tools, system=system, clock=clock, background=True
         )
         for message in messages:
             if message["role"] == "assistant":
-                await context.prepare()
-                context.observe((await context.setup.model.complete(context.request())).usage)
-                context.look_ahead()
-                await drafted(context)
+                await agent.prepare()
+                agent.observe(
+                    (await agent.context.options.model.complete(agent.context.request())).usage
+                )
+                await agent.scheduler.look_ahead()
+                await drafted(agent)
                 clock.time += STEP_SECONDS
-            await context.transcript.append(message)
+            await agent.context.transcript.append(message)
         return sum(map(billed, model.requests)), sum(seen.tokens for seen in model.turns)
 
 

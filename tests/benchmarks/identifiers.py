@@ -2,8 +2,8 @@
 
 import re
 
-from agent.context.context import Context
 from agent.events import Compacted
+from agent.loop import LoopAgent
 from agent.messages import arguments_of, calls_of, flatten, full_text, rounds, strings_in
 from agent.session.transcript import MemoryTranscript
 from tests.benchmarks.common import Figure, agent_runs, factless
@@ -27,9 +27,9 @@ async def score(run, tail_mode):
     cut = int(len(groups) * 0.7)
     transcript = MemoryTranscript([system])
     await transcript.append(*flatten(groups[:cut]))
-    context = Context(transcript, factless(WINDOW, protect_last_n=1, tail_mode=tail_mode))
-    assert context.budget.tail == 2_000
-    if not isinstance(await context.compact(), Compacted):
+    agent = LoopAgent(transcript, factless(WINDOW, protect_last_n=1, tail_mode=tail_mode))
+    assert agent.context.budget.tail == 2_000
+    if not isinstance(await agent.compact(), Compacted):
         return []
     span = found_in(full_text(m) for m in transcript.originals if m not in transcript.messages)
     calls = [call for message in flatten(groups[cut:]) for call in calls_of(message)]

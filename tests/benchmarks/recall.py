@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from statistics import mean
 
 from agent.compaction.budget import CompactionPolicy, compute_budget
-from agent.context.context import Context
 from agent.context_compressor import ContextCompressor
 from agent.engines.lcm import LosslessEngine
 from agent.events import Compacted
+from agent.loop import LoopAgent
 from agent.memory.recall import find_quotations
 from agent.messages import text_of, tool_call
 from agent.tokens import TOKENIZER
@@ -80,8 +80,8 @@ async def score(talk, engine, tool, server):
         return await find_quotations(user(text), live, transcript, BUDGET)
 
     async with stored_transcript(server and server.new_database()) as transcript:
-        setup = replace(factless(200_000), builtin=engine)
-        context = Context(transcript, setup, [session_search_tool(transcript, 40_000)])
+        options = replace(factless(200_000), builtin=engine)
+        agent = LoopAgent(transcript, options, [session_search_tool(transcript, 40_000)])
         await transcript.append(*exchanges(1, 5))  # The head, which is never compacted.
         view = transcript.messages[:]
         for turn in talk.turns:
@@ -90,13 +90,13 @@ async def score(talk, engine, tool, server):
             view.append(transcript.messages[-1])
         transcript.messages = view
         await transcript.append(*exchanges(130, 80))  # It fills the tail and the summary's quotes.
-        assert isinstance(await context.compact(), Compacted)
+        assert isinstance(await agent.compact(), Compacted)
         live = transcript.messages
         seen = " ".join(map(text_of, live))
         assert not any(holds(seen, evidence) for _, evidence in talk.questions)
         for question, evidence in talk.questions:
             asked = tool_call("1", tool, json.dumps({"query": question}))
-            result = (await context.tools.run(asked)).text
+            result = (await agent.context.tools.run(asked)).text
             assert count(result) <= 1_500
             scores["search"].append(holds(result, evidence))
             scores["recall"].append(holds(await recalled(question, live), evidence))

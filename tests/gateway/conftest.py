@@ -5,16 +5,14 @@ import pytest
 from agent.clock import REAL_TIME
 from agent.providers.chatgpt_login import ChatGptLogin
 from agent.providers.device_code import log_in
-from gateway.config.schema import Settings
 from gateway.envelopes import Chat, Incoming
 from gateway.platforms.discord.adapter import Discord
 from gateway.platforms.telegram.adapter import Telegram
 from gateway.store import inbox
 from gateway.store.db.database import open_database
-from gateway.store.transcript import Storage, StoredTranscript
 from tests.fakes.chatgpt_auth import FakeAuth
 from tests.fakes.server import until
-from tests.support import SYSTEM, configure, serving
+from tests.support import SYSTEM, configure, serving, transcript_store
 
 
 @pytest.fixture
@@ -27,9 +25,11 @@ async def database(home):
 
 @pytest.fixture
 def reopen(database, clock):
-    return lambda in_place=True, conversation=1: StoredTranscript.open(
-        Storage(database, clock, Settings(compression={"in_place": in_place})), conversation, SYSTEM
-    )
+    def reopen(in_place=True, conversation=1):
+        store = transcript_store(database, clock, compression={"in_place": in_place})
+        return store.open(conversation, SYSTEM)
+
+    return reopen
 
 
 @pytest.fixture
@@ -64,10 +64,10 @@ def running(request, home, model, telegram, clock):
         platforms = [Telegram(config.settings.telegram, clock)]
         platforms += [Discord(config.settings.discord, clock)] if discord else []
         before = discord.identified if discord else 0
-        async with serving(config, platforms, clock) as host:
+        async with serving(config, platforms, clock) as gateway:
             await until(lambda: not discord or discord.close_with or discord.identified > before)
-            host.platforms = platforms
-            yield host
+            gateway.platforms = platforms
+            yield gateway
 
     return run
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -46,8 +47,12 @@ def codex(home, model, tmp_path, monkeypatch):
     return settings
 
 
-def kill_codex(desk):
-    os.killpg(desk.host.dispatcher.services.models._codex._process._process.pid, signal.SIGKILL)
+@pytest.fixture
+def killable(tmp_path):
+    """A command that starts Codex, and a way to kill the process that it started last."""
+    pid_file = tmp_path / "codex.pid"
+    command = shlex.join(["sh", "-c", 'echo $$ > "$0"; exec codex "$@"', str(pid_file)])
+    return command, lambda: os.killpg(int(pid_file.read_text()), signal.SIGKILL)
 
 
 def boundaries(home):
@@ -137,12 +142,13 @@ async def test_its_approvals_are_ours_and_our_own_tools_work(home, model, codex,
     assert "Ada: the code is 4471" in model.turns[-1].last.text
 
 
-async def test_a_process_that_dies_is_restarted_and_the_user_is_told(model, codex):
-    async with open_desk(codex()) as desk:
+async def test_a_process_that_dies_is_restarted_and_the_user_is_told(model, codex, killable):
+    command, kill_codex = killable
+    async with open_desk(codex(command)) as desk:
         await desk.ask("the code is 4471")
-        model.script = [lambda seen: kill_codex(desk) or asyncio.Event().wait(), "Recovered."]
+        model.script = [lambda seen: kill_codex() or asyncio.Event().wait(), "Recovered."]
         await desk.ask("go on")
-        kill_codex(desk)
+        kill_codex()
         await desk.ask("still there?")
     assert [text[:25] for text in desk.sent[1:4]] == [
         "The Codex process stopped",

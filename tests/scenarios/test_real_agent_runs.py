@@ -10,7 +10,7 @@ from agent.tokens import TOKENIZER, Tokenizer, estimate_tokens_rough
 from agent.tools.registry import Tool
 from tests.benchmarks.common import agent_runs
 from tests.fakes.specs import DATA
-from tests.support import context_for, drafted
+from tests.support import agent_for, drafted
 
 pytestmark = pytest.mark.skipif(not DATA.exists(), reason="the public data is not here")
 
@@ -41,23 +41,23 @@ async def test_no_request_is_refused(
     for run in agent_runs(DATA):
         system, *messages = run["messages"]
         tools = [Tool(each["function"], None) for each in run.get("tools", [])]
-        context = await context_for(
+        agent = await agent_for(
             model, provider=provider, tools=tools, system=system, background=background
         )
         compactions.append(0)
         for message in messages:
             if message["role"] == "assistant":
-                compactions[-1] += isinstance(await context.prepare(), Compacted)
-                reply = await context.setup.model.complete(context.request())
-                context.observe(reply.usage)
+                compactions[-1] += isinstance(await agent.prepare(), Compacted)
+                reply = await agent.context.options.model.complete(agent.context.request())
+                agent.observe(reply.usage)
                 assert (
-                    latest_requests(context.transcript.originals)[0]["content"]
+                    latest_requests(agent.context.transcript.originals)[0]["content"]
                     in model.turns[-1].text
                 )
-                context.look_ahead()
-                await drafted(context)
+                await agent.scheduler.look_ahead()
+                await drafted(agent)
                 model.requests.clear()
-            await context.transcript.append(message)
+            await agent.context.transcript.append(message)
 
     assert len(compactions) == 40
     assert sum(map(bool, compactions)) >= 30

@@ -27,12 +27,21 @@ _DAMAGE = ("SQLITE_ERROR", "SQLITE_CORRUPT", "SQLITE_CORRUPT_VTAB", "SQLITE_CONS
 
 
 class IndexRepair:
+    """Rebuilds the index in the background, a batch at a time. It goes on after a restart."""
+
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database = database
         self.lanes: Lanes[None] = Lanes(self._rebuild, clock)
 
     def resume(self) -> None:
+        """Go on with a rebuild, if one has been begun."""
         self.lanes.wake(None)
+
+    async def idle(self) -> None:
+        await self.lanes.idle()
+
+    async def cancel(self) -> None:
+        await self.lanes.cancel()
 
     async def despite_damage(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do work that uses the index, and do it again without the index if that is damaged."""
@@ -64,7 +73,7 @@ class IndexRepair:
 
 
 def _is_sound(sql: Connection) -> bool:
-    """An index that has lost its contents passes the database's own check."""
+    """Whether the index works. One that has lost its contents passes the database's own check."""
     dialects.of(sql).check_index(sql)
     oldest = sql.execute(select(passages).order_by(passages.c.id).limit(_SAMPLE)).all()
     return all(
@@ -75,6 +84,7 @@ def _is_sound(sql: Connection) -> bool:
 
 
 def _next_batch(sql: Connection) -> bool:
+    """Index the next passages again. False if no rebuild is under way."""
     if (reached := cursors.get(sql, index.REBUILDING)) is None:
         return False
     if reached == "0":

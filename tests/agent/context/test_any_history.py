@@ -7,7 +7,8 @@ from hypothesis import example, given, reject, settings
 from hypothesis import strategies as st
 
 from agent.compaction.budget import CompactionPolicy, WindowTooSmall
-from agent.context.context import AgentOptions, Context
+from agent.context.options import AgentOptions
+from agent.loop import LoopAgent
 from agent.messages import latest_requests, text_of, tool_call
 from agent.providers import anthropic_messages, chat_completions, responses
 from agent.providers.endpoint import Endpoint
@@ -100,23 +101,23 @@ def test_the_compacted_request_is_valid_fits_and_holds_the_latest_request(
 
     transcript = MemoryTranscript([{"role": "system", "content": "rule " * prompt}])
     try:
-        context = Context(
+        agent = LoopAgent(
             transcript,
             AgentOptions(Model(Endpoint.of("openai"), ModelLimits(window), wire), policy),
             [emit],
         )
     except WindowTooSmall:
         reject()
-    tools = context.tokens - estimate(transcript.messages)
+    tools = agent.context.tokens - estimate(transcript.messages)
 
     async def check():
         for stretch in history:
             await transcript.append(*stretch)
-            await context.prepare()
-            request, (latest,) = context.request(), latest_requests(transcript.originals)
+            await agent.prepare()
+            request, (latest,) = agent.context.request(), latest_requests(transcript.originals)
             assert_every_protocol_accepts(request)
             assert tools + estimate(request.messages) + request.max_tokens <= window
-            if tools + estimate([request.messages[0], latest]) <= context.budget.limit:
+            if tools + estimate([request.messages[0], latest]) <= agent.context.budget.limit:
                 assert latest in request.messages
             else:
                 assert f"message {latest['id']}" in text_of(latest_requests(request.messages)[0])

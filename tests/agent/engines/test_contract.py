@@ -11,7 +11,7 @@ from agent.events import Compacted
 from agent.history.repair import repair
 from agent.messages import latest_requests, text_of
 from tests.fakes.models import Fail, call
-from tests.support import ROOT, context_for, converse, exchanges, prose, user
+from tests.support import ROOT, agent_for, converse, exchanges, prose, user
 
 
 def manuals_plugin():
@@ -41,13 +41,13 @@ def test_it_follows_its_model_and_its_usage(engine):
 
 
 async def test_its_list_is_valid_smaller_and_holds_the_latest_request(model, engine):
-    context = await context_for(model, [*exchanges(90), user("last")], window=32_000, engine=engine)
-    originals = [dict(message) for message in context.transcript.originals]
-    outcome = await context.compact()
+    agent = await agent_for(model, [*exchanges(90), user("last")], window=32_000, engine=engine)
+    originals = [dict(message) for message in agent.context.transcript.originals]
+    outcome = await agent.compact()
     assert isinstance(outcome, Compacted) and outcome.tokens_after < outcome.tokens_before / 2
     assert repair(outcome.messages) == outcome.messages and outcome.messages[0]["role"] == "system"
     assert text_of(latest_requests(outcome.messages)[0]) == "last"
-    assert context.transcript.originals == originals
+    assert agent.context.transcript.originals == originals
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "custom"])
@@ -62,23 +62,23 @@ async def test_a_long_chat_with_tools_has_no_refused_request(model, engine, prov
         return call("emit", tokens=900, seed=len(model.requests))
 
     model.otherwise = respond
-    context = await context_for(model, provider=provider, engine=engine, background=background)
+    agent = await agent_for(model, provider=provider, engine=engine, background=background)
     for n in range(8):
-        assert (await converse(context, f"task {n}")).text == "Done."
-        assert f"task {n}" in map(text_of, context.transcript.messages)
+        assert (await converse(agent, f"task {n}")).text == "Done."
+        assert f"task {n}" in map(text_of, agent.context.transcript.messages)
     assert model.refused == []
 
 
 async def test_a_failing_summariser_loses_nothing_that_fits(model, engine):
     model.summary = Fail(404)
     model.otherwise = lambda seen: Fail(404) if "Sum this up" in seen.last.text else "ok"
-    context = await context_for(model, exchanges(90), window=32_000, engine=engine)
-    await converse(context, "hello")
+    agent = await agent_for(model, exchanges(90), window=32_000, engine=engine)
+    await converse(agent, "hello")
     assert all(f"question {n} " in model.turns[-1].text for n in range(90))
 
 
 async def test_a_message_larger_than_the_window_does_not_block_the_chat(model, engine):
     model.window = 8_000
-    context = await context_for(model, exchanges(5), engine=engine)
+    agent = await agent_for(model, exchanges(5), engine=engine)
     for text in (f"big {prose(20_000)}", "and now?"):
-        assert (await converse(context, text)).text.startswith(f"re: {text[:3]}")
+        assert (await converse(agent, text)).text.startswith(f"re: {text[:3]}")

@@ -34,7 +34,7 @@ async def pressed(telegram, prompt, label, **who):
 
 
 async def test_it_is_tied_to_one_person_one_chat_and_one_call(home, model, telegram, asking):
-    async with asking(chat={"streaming": False}) as host:
+    async with asking(chat={"streaming": False}) as gateway:
         model.script *= 2
         assert (await telegram.ask("@keep_bot go", chat=GROUP)).endswith(COMMAND)
         prompt = telegram.sent[0]
@@ -48,7 +48,7 @@ async def test_it_is_tied_to_one_person_one_chat_and_one_call(home, model, teleg
         assert "Nothing with that code" in await pressed(telegram, prompt, "Approve")
         telegram.press([m for m in telegram.sent if "reply_markup" in m][1], "Deny")
         await until(lambda: "said no" in telegram.texts[-1] + telegram.texts[-2])
-        await host.idle()
+        await gateway.intake.idle()
     assert canary(home) == 1
 
 

@@ -19,7 +19,7 @@ def code_in(text):
 async def test_a_stranger_gets_one_code_and_is_in_once_an_owner_approves(
     home, model, telegram, running, caplog
 ):
-    async with running(access={"telegram": {"owners": [1], "allowed_users": [USER]}}) as host:
+    async with running(access={"telegram": {"owners": [1], "allowed_users": [USER]}}) as gateway:
         code = code_in(await telegram.ask("let me in", user=STRANGER))
         for text in ("please", "/help", f"/pair {code}"):
             telegram.say(text, user=STRANGER)
@@ -28,7 +28,7 @@ async def test_a_stranger_gets_one_code_and_is_in_once_an_owner_approves(
         assert (
             model.requests == []
             and "user 666" in caplog.text
-            and await host.gate.claim_code() is None
+            and await gateway.services.gate.claim_code() is None
         )
         assert code in await telegram.ask("/pair", user=1)
         telegram.say(f"/pair {code[:4].lower()}-{code[4:]}", user=1)
@@ -61,15 +61,15 @@ async def test_with_pairing_off_and_empty_lists_nobody_gets_in(home, telegram, r
 
 
 async def test_the_claim_code_makes_one_owner_and_guessing_is_limited(telegram, running):
-    async with running(access={"telegram": {"pairing": False}}) as host:
-        code = await host.gate.claim_code()
+    async with running(access={"telegram": {"pairing": False}}) as gateway:
+        code = await gateway.services.gate.claim_code()
         for guess in [*(f"AAAAAAA{n}" for n in range(2, 8)), code]:
             telegram.say(f"/claim {guess}", user=STRANGER)
         assert "You are the owner" in await telegram.ask(f"/claim {code}", user=7)
         assert "unknown, used or expired" in await telegram.ask(f"/claim {code}")
         assert (
             "Waiting:" in await telegram.ask("/pair", user=7)
-            and await host.gate.claim_code() is None
+            and await gateway.services.gate.claim_code() is None
         )
     assert STRANGER not in [message["chat_id"] for message in telegram.sent]
 
@@ -114,7 +114,7 @@ async def test_export_and_then_erase_leave_no_trace_of_a_person(home, model, tel
     model.script = [call("write_file", path="n", content="zorblatt")]
     async with running(
         access={"telegram": {"allowed_users": [USER, 7]}}, compression={"background": False}
-    ) as host:
+    ) as gateway:
         for chat, opening in [(None, ""), (GROUP, "@keep_bot ")]:
             for n in range(10):
                 await telegram.ask(f"{opening}zorblatt {prose(500, n)}", chat=chat)
@@ -123,11 +123,11 @@ async def test_export_and_then_erase_leave_no_trace_of_a_person(home, model, tel
         )
         telegram.say("/export")
         await until(lambda: telegram.documents)
-        await host.dispatcher.services.memory.lanes.idle()
+        await gateway.services.facts.idle()
         code = code_in(await telegram.ask("/erase"))
         assert "To go ahead" in await telegram.ask(f"/erase {code}", user=7)
         assert "Erased" in await telegram.ask(f"/erase {code_in(await telegram.ask('/erase yes'))}")
-        await host.idle()
+        await gateway.intake.idle()
         files = [file for file in home.path.rglob("*") if file.is_file()]
         assert [file for file in files if b"zorblatt" in file.read_bytes()] == []
 

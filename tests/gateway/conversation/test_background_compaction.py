@@ -9,9 +9,9 @@ from gateway.conversation.hygiene import run_hygiene
 from tests.fakes.models import SUMMARY, Fail, Say, call
 from tests.fakes.server import until
 from tests.support import (
+    agent_for,
     both_modes,
     configure,
-    context_for,
     converse,
     drafted,
     exchanges,
@@ -42,12 +42,12 @@ async def chat_until(desk, condition):
 
 
 async def test_a_summary_is_prepared_at_90_percent_and_committed_at_the_trigger(model):
-    context = await context_for(model, exchanges(200), background=True)
+    agent = await agent_for(model, exchanges(200), background=True)
     steps = []
     for size in (89_000, 90_000, 99_000, 100_000, None):
         model.script = [Say("ok", prompt_tokens=size)]
-        answer = await converse(context, "hello")
-        await drafted(context)
+        answer = await converse(agent, "hello")
+        await drafted(agent)
         steps.append((len(model.summaries), any(isinstance(e, Compacted) for e in answer.events)))
     assert steps == [(0, False), (1, False), (1, False), (1, False), (1, True)]
 
@@ -110,26 +110,26 @@ async def test_a_failing_summariser_costs_no_message_while_the_chat_fits(home, m
 
 
 async def test_hygiene_starts_a_summary_and_commits_one_that_is_ready(model):
-    context = await context_for(model, exchanges(85, 1_000), background=True, threshold=0.95)
-    assert await run_hygiene(context) is None
-    await drafted(context)
+    agent = await agent_for(model, exchanges(85, 1_000), background=True, threshold=0.95)
+    assert await run_hygiene(agent) is None
+    await drafted(agent)
     asked = len(model.summaries)
-    assert isinstance(await run_hygiene(context), Compacted) and len(model.summaries) == asked
+    assert isinstance(await run_hygiene(agent), Compacted) and len(model.summaries) == asked
 
 
 async def test_a_summary_lands_inside_a_tool_loop_and_no_step_is_repeated(model):
     model.window, model.thinks = 16_000, True
-    context = await context_for(model, provider="anthropic", background=True)
+    agent = await agent_for(model, provider="anthropic", background=True)
 
     def step(n):
         async def act(seen):
-            await drafted(context)
+            await drafted(agent)
             return call("emit", tokens=900, seed=n)
 
         return act
 
     model.script = [*map(step, range(30)), "Finished."]
-    answer = await converse(context, "Run all thirty steps.")
+    answer = await converse(agent, "Run all thirty steps.")
     assert answer.text == "Finished." and sum(isinstance(e, Compacted) for e in answer.events) >= 3
     assert [seen.last.text for seen in model.turns[1:]] == [prose(900, n) for n in range(30)]
     assert model.refused == []

@@ -9,19 +9,19 @@ from tests.support import configure, open_desk, prose
 
 
 async def test_conversations_in_memory_are_bounded_by_their_bytes(home, model, monkeypatch):
-    monkeypatch.setattr("gateway.conversation.conversation._BYTES_IN_MEMORY", 200_000)
+    monkeypatch.setattr("gateway.conversation.cache._MAX_BYTES", 200_000)
     model.otherwise = prose(10_000)
     async with open_desk(configure(home, model)) as desk:
         for chat in range(15):
             await desk.ask(f"I am number {chat}", chat=str(chat))
-        kept = [each.weight() for each in desk.host.dispatcher.conversations]
+        kept = [desk.gateway.conversations.bytes_of(each) for each in desk.gateway.conversations]
         await desk.ask("who am I?", chat="0")
     assert len(kept) > 1 and sum(kept) <= 200_000 < 15 * min(kept)
     assert "I am number 0" in model.turns[-1].text
 
 
 async def test_a_prepared_summary_outlasts_other_chats(home, model, monkeypatch):
-    monkeypatch.setattr("gateway.conversation.conversation._BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("gateway.conversation.cache._MAX_BYTES", 0)
     model.window = 32_000
     async with open_desk(configure(home, model)) as desk:
         for n in range(22):
@@ -33,8 +33,8 @@ async def test_a_prepared_summary_outlasts_other_chats(home, model, monkeypatch)
 async def test_a_dropped_conversation_is_freed_without_the_cycle_collector(home, model):
     async with open_desk(configure(home, model)) as desk:
         await desk.ask("hello")
-        [transcript] = [weakref.ref(each.transcript) for each in desk.host.dispatcher.conversations]
-        desk.host.dispatcher.conversations.forget(1)
+        [transcript] = [weakref.ref(each.transcript) for each in desk.gateway.conversations]
+        desk.gateway.conversations.evict(1)
         assert transcript() is None
 
 

@@ -100,9 +100,9 @@ async def test_an_idle_week_costs_nothing_even_with_a_summary_owed(home, model, 
             await desk.ask(prose(500, n))
         calls = len(model.requests)
         clock.time += 7 * 86_400
-        await desk.host.dispatcher.settle()
+        await desk.gateway.settle()
     async with open_desk(claude(home, model, 16_000), clock) as desk:
-        await desk.host.dispatcher.settle()
+        await desk.gateway.settle()
     assert model.summaries and len(model.requests) == calls
 
 

@@ -3,27 +3,27 @@ import pytest
 from agent.events import Compacted
 from gateway.conversation.hygiene import run_hygiene
 from tests.fakes.models import Fail, Say
-from tests.support import configure, context_for, converse, exchanges, open_desk, prose, user
+from tests.support import agent_for, configure, converse, exchanges, open_desk, prose, user
 
 
 async def reported(model, tokens, history=None, **policy):
     model.script = [Say("ok", prompt_tokens=tokens)]
-    context = await context_for(model, exchanges(200) if history is None else history, **policy)
-    await converse(context, "hello")
-    return context
+    agent = await agent_for(model, exchanges(200) if history is None else history, **policy)
+    await converse(agent, "hello")
+    return agent
 
 
 async def test_it_fires_at_85_percent_of_reported_size_plus_what_was_stored_since(model):
-    context = await reported(model, 169_000)
-    assert await run_hygiene(context) is None
-    await context.transcript.append(user(prose(1_000)))
-    assert isinstance(await run_hygiene(context), Compacted)
+    agent = await reported(model, 169_000)
+    assert await run_hygiene(agent) is None
+    await agent.context.transcript.append(user(prose(1_000)))
+    assert isinstance(await run_hygiene(agent), Compacted)
 
 
 @pytest.mark.parametrize(("count", "fires"), [(83, False), (85, True)])
 async def test_with_nothing_reported_the_estimate_decides(model, count, fires):
-    context = await context_for(model, exchanges(count, 1_000))
-    assert isinstance(await run_hygiene(context), Compacted) is fires
+    agent = await agent_for(model, exchanges(count, 1_000))
+    assert isinstance(await run_hygiene(agent), Compacted) is fires
 
 
 async def test_it_needs_compression_on_and_four_messages(model):

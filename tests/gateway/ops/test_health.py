@@ -43,11 +43,11 @@ async def test_prometheus_can_read_the_metrics(telegram, running, pages):
         families = text_string_to_metric_families((await pages.get("/metrics")).text)
         return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
-    async with running(health=pages.settings) as host:
+    async with running(health=pages.settings) as gateway:
         await until(lambda: telegram._poller)
         before = await samples()
         await telegram.ask("hello")
-        await host.idle()
+        await gateway.intake.idle()
         after = await samples()
     for key in [("threadkeep_messages_total", "telegram"), ("threadkeep_turns_total", "done")]:
         assert after[key] == before.get(key, 0) + 1
@@ -63,8 +63,8 @@ async def test_a_port_that_is_taken_costs_only_the_pages(telegram, running, capl
 async def test_the_log_is_json_without_secrets_or_peoples_words(
     telegram, running, capsys, monkeypatch
 ):
-    async def bug(context):
-        int(context.transcript.messages[-1]["content"])
+    async def bug(agent):
+        int(agent.context.transcript.messages[-1]["content"])
 
     root = logging.getLogger()
     monkeypatch.setattr(root, "handlers", [])

@@ -4,7 +4,6 @@ from datetime import datetime
 
 import pytest
 
-from gateway.inbox.scheduler import fire_due
 from tests.fakes.models import call
 from tests.support import configure, open_desk
 
@@ -17,7 +16,7 @@ def at(text):
 
 async def fired(desk, time):
     before, desk.clock.time = len(desk.sent), at(time)
-    await fire_due(desk.host)
+    await desk.gateway.frontend.reminders.fire_due()
     await desk.host.idle()
     return desk.sent[before:]
 

@@ -25,7 +25,7 @@ def limit_pages(database, pages):
 
 async def test_writes_wait_out_a_lock_while_the_event_loop_and_reads_go_on(home, model):
     async with open_desk(configure(home, model)) as desk:
-        database = desk.host.services.storage.database
+        database = desk.gateway.services.database
         with closing(sqlite3.connect(home.database, isolation_level=None)) as other:
             other.execute("BEGIN IMMEDIATE")
             asking = asyncio.create_task(desk.ask("hello"))
@@ -43,7 +43,7 @@ async def test_a_full_disk_loses_nothing_and_is_logged_once(home, model, caplog,
 
     answer = prose(20_000)
     async with open_desk(configure(home, model)) as desk:
-        database = desk.host.services.storage.database
+        database = desk.gateway.services.database
         model.script = [await fill_up() if when == "arriving" else fill_up]
         asking = asyncio.create_task(desk.ask(prose(20_000, 1)))
         await until(lambda: database.trouble)
@@ -64,7 +64,7 @@ async def test_nothing_more_is_written_to_a_damaged_database(home, model):
         file.write(b"\xff" * 4_096)
     async with open_desk(config) as desk:
         await desk.post("again")
-        await until(desk.host.services.storage.database.damaged.is_set)
+        await until(desk.gateway.services.database.damaged.is_set)
         with pytest.raises(Damaged, match="threadkeep restore"):
             await desk.post("and again")
     assert query(home, "SELECT count(*) FROM inbox WHERE NOT done") == [(1,)]

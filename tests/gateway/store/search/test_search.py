@@ -169,7 +169,7 @@ async def test_a_damaged_index_blocks_no_message_and_is_built_again(home, model,
     async with open_desk(config) as desk:
         assert await desk.ask("the shed code is 9902") == "re: the shed code is 9902"
         await desk.ask("/search code")
-        await desk.host.dispatcher.settle()
+        await desk.gateway.settle()
         found = await desk.ask("/search code")
     assert found.count("Ada: the gate code is 4471") == found.count("Ada: the shed code") == 1
 

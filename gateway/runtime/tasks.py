@@ -1,0 +1,27 @@
+"""Running several coroutines side by side."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+
+@asynccontextmanager
+async def background_tasks(
+    *work: Coroutine[Any, Any, object],
+) -> AsyncIterator[list[asyncio.Task[object]]]:
+    """Run these for as long as the block does."""
+    tasks = list(map(asyncio.create_task, work))
+    try:
+        yield tasks
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def first_of(*work: Coroutine[Any, Any, object]) -> None:
+    """Run these until one of them ends or fails."""
+    async with background_tasks(*work) as tasks:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
