@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +11,9 @@ from pathlib import Path
 import httpx
 from filelock import FileLock
 
+from agent.atomic_write import write_atomically
 from agent.errors import Cure
+from agent.http import blocking_client
 from agent.messages import Json
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.redaction import register_secret
@@ -78,7 +79,8 @@ class ChatGptLogin:
     def _exchange(self, old: Json, **grant: str) -> Json:
         url, form = f"{self.auth_url.rstrip('/')}/oauth/token", {"client_id": CLIENT_ID, **grant}
         try:
-            response = httpx.post(url, data=form, timeout=_SECONDS)
+            with blocking_client(timeout=_SECONDS) as client:
+                response = client.post(url, data=form)
             if response.status_code in (400, 401):
                 if old:
                     self._save(old | {"ended": True, "expires_at": 0})
@@ -89,14 +91,7 @@ class ChatGptLogin:
             raise ProviderError(ErrorKind.TRANSIENT, problem) from error
 
     def _save(self, saved: Json) -> Json:
-        draft = self.file.with_name(f"{self.file.name}.new")
-        draft.unlink(missing_ok=True)
-        draft.touch(mode=0o600)
-        with draft.open("w", encoding="utf-8") as file:
-            json.dump(saved, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.file)
+        write_atomically(self.file, json.dumps(saved).encode(), private=True)
         return self.read()
 
 

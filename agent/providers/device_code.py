@@ -7,6 +7,7 @@ import httpx
 
 from agent.clock import REAL_TIME, Clock
 from agent.errors import Cure, ThreadkeepError
+from agent.http import async_client
 from agent.messages import Json
 from agent.providers.chatgpt_login import CLIENT_ID, ChatGptLogin
 
@@ -18,7 +19,7 @@ _PENDING = (403, 404, 429)
 async def log_in(login: ChatGptLogin, say: Callable[[str], None], clock: Clock = REAL_TIME) -> None:
     root = login.auth_url.rstrip("/")
     try:
-        async with httpx.AsyncClient(base_url=f"{root}/api/accounts/deviceauth/") as client:
+        async with async_client(base_url=f"{root}/api/accounts/deviceauth/") as client:
             asked = await client.post("usercode", json={"client_id": CLIENT_ID})
             device = asked.raise_for_status().json()
             say(f"Open {root}/codex/device and enter the code {device['user_code']}")

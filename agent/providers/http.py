@@ -4,10 +4,8 @@ import asyncio
 import json
 import os
 import re
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
-from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
@@ -15,6 +13,7 @@ from weakref import WeakKeyDictionary
 import httpx
 from httpx_sse import EventSource
 
+from agent.http import async_client
 from agent.messages import Json
 from agent.providers.endpoint import Endpoint, Login
 from agent.providers.errors import ErrorKind, ProviderError, classify
@@ -26,12 +25,6 @@ _SPEAKING = re.compile(r'"(content|text|delta)": ?"[^"]')
 _EVENTS = "text/event-stream"
 
 
-@cache
-def ssl_context() -> ssl.SSLContext:
-    """Loading them is slow, so every client shares one copy."""
-    return httpx.create_ssl_context()
-
-
 class _Pools:
     """httpx looks at all of a pool's connections for each request, so small pools are faster."""
 
@@ -41,7 +34,7 @@ class _Pools:
 
     def free(self) -> httpx.AsyncClient:
         client = next((each for each, count in self.busy.items() if count < _POOL_SIZE), None)
-        return client or httpx.AsyncClient(verify=ssl_context())
+        return client or async_client()
 
 
 _pools: WeakKeyDictionary[asyncio.AbstractEventLoop, _Pools] = WeakKeyDictionary()

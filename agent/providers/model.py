@@ -17,9 +17,10 @@ from agent.providers.wire import Reply, Request, Wire
 
 log = logging.getLogger(__name__)
 
+# Every wire protocol, by its `api_mode`.
 WIRES: dict[str, Wire] = {
-    "anthropic_messages": anthropic_messages.stream,
     "chat_completions": chat_completions.stream,
+    "anthropic_messages": anthropic_messages.stream,
     "codex_responses": responses.stream,
 }
 

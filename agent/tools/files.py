@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import secrets
-import shutil
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
@@ -13,6 +11,7 @@ from typing import Annotated, TypeVar
 import regex
 from pydantic import Field
 
+from agent.atomic_write import write_atomically
 from agent.messages import replace_surrogates
 from agent.tools.registry import Tool, ToolError, ToolResult, page, read_only, tool
 
@@ -116,12 +115,9 @@ def _write(file: Path, content: str) -> str:
     if file.exists() and not file.is_file():
         raise ToolError(f"{file.name} is not a file.")
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{secrets.token_hex(8)}.new")  # A crash must not leave half a file.
-    size = draft.write_bytes(replace_surrogates(content).encode())
-    if file.exists():
-        shutil.copymode(file, draft)
-    draft.replace(file)
-    return f"Wrote {size} bytes"
+    data = replace_surrogates(content).encode()
+    write_atomically(file, data)
+    return f"Wrote {len(data)} bytes"
 
 
 def _list(folder: Path) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import httpx
 
-from agent.providers.http import ssl_context
+from agent.http import async_client
 from agent.tools.addresses import AddressGuard
 from agent.tools.registry import Tool, ToolError, ToolResult, read_only, tool
 
@@ -74,8 +74,7 @@ def search_tool(service: SearchService) -> Tool:
 @asynccontextmanager
 async def _client(trust_env: bool = False) -> AsyncIterator[httpx.AsyncClient]:
     """Pages use no proxy, which would resolve names out of the guard's sight."""
-    client = httpx.AsyncClient(
-        verify=ssl_context(),
+    client = async_client(
         trust_env=trust_env,
         timeout=httpx.Timeout(_SECONDS, connect=_CONNECT_SECONDS),
         limits=httpx.Limits(max_keepalive_connections=0),  # One address can serve several names.

@@ -9,6 +9,7 @@ from contextlib import suppress
 from agent.clock import Clock
 from agent.tools.registry import ToolError
 from gateway.envelopes import Incoming, Post
+from gateway.platforms.base import CONSOLE
 from gateway.store import approvals
 from gateway.store.db.database import Database
 
@@ -33,7 +34,7 @@ class Approvals:
         asked = await approvals.ask(
             self._database, conversation_id, call, of, self._clock.now() + _LIFETIME
         )
-        if asked.is_new or of.chat.platform == "console":  # A terminal has lost its last prompt.
+        if asked.is_new or of.chat.platform == CONSOLE:  # A terminal has lost its last prompt.
             await post(_prompt(question, asked.code, of))
         granted = await self._wait(asked)
         if not (await approvals.use(self._database, asked.code) and granted):

@@ -22,15 +22,14 @@ from agent.redaction import hide_known, register_secret
 from gateway.cli.login import run_login
 from gateway.config.editing import set_setting
 from gateway.config.home import Home
+from gateway.config.platforms import PLATFORMS, PlatformSettings, PlatformSpec
 from gateway.config.problems import explain
-from gateway.config.schema import ModelSettings, PlatformSettings, Settings
+from gateway.config.schema import ModelSettings, Settings
 from gateway.models.endpoints import NoModel, main_endpoint
 from gateway.models.registry import only_model
 from gateway.platforms import configured
 from gateway.platforms.base import TryLater, Undeliverable
 from gateway.runtime.logs import start_logging
-
-_TOKEN_SOURCES = {"telegram": "@BotFather", "discord": "the Developer Portal's Bot page"}
 
 
 def run_setup() -> None:
@@ -38,8 +37,8 @@ def run_setup() -> None:
     start_logging(logging.CRITICAL)
     print(f"Settings go to {home.path}. Enter keeps what is there, or skips a step.\n")
     _until_done(partial(_set_up_model, home))
-    for platform in _TOKEN_SOURCES:
-        _until_done(partial(_set_up_platform, home, platform))
+    for spec in PLATFORMS.values():
+        _until_done(partial(_set_up_platform, home, spec))
     command = "run" if home.load().settings.platforms else "chat"
     print(f"\nDone. Start with `threadkeep {command}`.")
 
@@ -108,9 +107,10 @@ async def _check_model(endpoint: Endpoint) -> str:
     return endpoint.model
 
 
-def _set_up_platform(home: Home, name: str) -> None:
-    old: PlatformSettings = getattr(home.load().settings, name)
-    token = _ask_secret(f"{name.title()} bot token, from {_TOKEN_SOURCES[name]}") or old.token
+def _set_up_platform(home: Home, spec: PlatformSpec) -> None:
+    name = spec.name
+    old = home.load().settings.platform_sections[name]
+    token = _ask_secret(f"{name.title()} bot token, from {spec.token_source}") or old.token
     if not token:
         return
     settings = Settings.model_validate({name: old.model_dump() | {"token": token}})
@@ -120,9 +120,9 @@ def _set_up_platform(home: Home, name: str) -> None:
     if not allowed:
         print("Nobody is allowed yet. At its start the bot prints a code that makes you its owner.")
     if token != old.token:
-        _save_variables(home, {f"{name.upper()}_BOT_TOKEN": token})
+        _save_variables(home, {spec.token_variable: token})
     if allowed != old.allowed_users:
-        _save_variables(home, {f"{name.upper()}_ALLOWED_USERS": ",".join(allowed)})
+        _save_variables(home, {spec.users_variable: ",".join(allowed)})
 
 
 async def _identify(settings: Settings) -> str:

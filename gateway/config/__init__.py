@@ -1,1 +1,5 @@
-"""Settings: what they are (`schema`) and where they are kept (`home`)."""
+"""Settings: what they are (`schema`, `platforms`, `values`) and where they are kept (`home`).
+
+`files` reads and writes config.yaml and .env, `loading` merges them with the environment,
+`editing` changes one setting, and `problems` words what is wrong.
+"""

@@ -1,45 +1,57 @@
 """Every setting, with its default and its valid values."""
 
-from typing import Annotated, Literal
+# ruff: noqa: RUF012 - pydantic copies a mutable default for each instance.
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, create_model
 
 from agent.compaction.budget import CompactionPolicy
+from agent.providers.endpoint import PROVIDERS
 from agent.session.loop_guard import TurnLimits
 from agent.tools.mcp import McpSettings
+from gateway.config.platforms import PLATFORMS, PlatformSettings
 from gateway.config.values import (
-    Address,
     AddressOrOff,
     Folder,
-    Ids,
     Lower,
     Names,
     OrOff,
     PostgresUrl,
     Secret,
+    Section,
     Tokens,
     Url,
-    Users,
     Zone,
+    one_of,
 )
 
-Provider = Literal[
-    "auto", "anthropic", "openai", "openai-codex", "openrouter", "nous", "local", "custom"
-]
+SECRET_MAPS = ("env", "headers")  # Settings that are mappings whose values may be secrets.
+SECRET_NAMES = ("api_key", "token", "webhook_secret", "url")
+
+
+def _provider_names() -> list[str]:
+    """The table's names as an error lists them, with a variant (`openai-codex`) after its base."""
+    names = list(PROVIDERS)
+
+    def position_of_base(name: str) -> int:
+        return next(position for position, base in enumerate(names) if name.startswith(base))
+
+    return sorted(names, key=position_of_base)
+
+
+Provider = Annotated[str, one_of("auto", *_provider_names()), Lower]
+SummaryProvider = Annotated[str, one_of("auto", *_provider_names(), "main"), Lower]
+# Written out, since importing `WIRES` would load httpx for commands that call no model.
 ApiMode = Literal[
     "auto", "chat_completions", "anthropic_messages", "codex_responses", "codex_app_server"
 ]
 
-SECRET_MAPS = ("env", "headers")
-SECRET_NAMES = ("api_key", "token", "webhook_secret", "url")
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
-
 
 class ModelSettings(Section):
-    provider: Annotated[Provider, Lower] = "auto"
+    """The `model` section: which model answers, and how it is reached."""
+
+    provider: Provider = "auto"
     default: str | None = None
     base_url: Url | None = None
     api_key: Secret | None = Field(default=None, repr=False)
@@ -52,48 +64,37 @@ class ModelSettings(Section):
     codex_command: str = "codex"
 
 
-class PlatformSettings(Section):
-    token: Secret | None = Field(default=None, repr=False)
-    owners: Users = []
-    allowed_users: Users = []
-    allowed_chats: Ids = []
-    pairing: bool = True
-    base_url: Url | None = None
-
-
-class TelegramSettings(PlatformSettings):
-    base_file_url: Url | None = None
-    webhook_url: Url | None = None
-    webhook_listen: Address = "127.0.0.1:8443"
-    webhook_secret: str | None = Field(default=None, repr=False, pattern=r"^[A-Za-z0-9_-]{1,256}$")
-
-
-class DiscordSettings(PlatformSettings):
-    allowed_roles: Ids = []
-    gateway_url: Url | None = None
-
-
 class ChatSettings(Section):
+    """The `chat` section: how the bot behaves in a chat that has chosen nothing else."""
+
     persona: str = ""
     timezone: Zone = "UTC"
     streaming: bool = True
 
 
 class ContextSettings(Section):
+    """The `context` section: which engine compacts."""
+
     engine: str = "compressor"
 
 
 class PluginSettings(Section):
+    """The `plugins` section: which plugins are loaded."""
+
     enabled: Names = []
 
 
 class CompressionSettings(CompactionPolicy):
+    """The `compression` section: the agent's policy, and what only the gateway needs."""
+
     in_place: bool = True
     codex_gpt55_autoraise_notice: bool = True
     codex_app_server_auto: Annotated[Literal["native", "hermes", "off"], OrOff] = "native"
 
 
 class TerminalSettings(Section):
+    """The `terminal` section: the shell tool and its sandbox."""
+
     enabled: bool = False
     network: bool = False
     readable: list[Folder] = []
@@ -101,6 +102,8 @@ class TerminalSettings(Section):
 
 
 class WebSettings(Section):
+    """The `web` section: fetching pages and searching."""
+
     enabled: bool = True
     allowed_private: Names = []
     searxng_url: Url | None = None
@@ -108,6 +111,8 @@ class WebSettings(Section):
 
 
 class LimitSettings(TurnLimits):
+    """The `limits` section: the agent's limits on a turn, and caps on messages and spending."""
+
     messages_per_hour: int = Field(default=1_000, ge=1)
     daily_dollars_per_person: float = Field(default=25, ge=0)
     daily_dollars: float = Field(default=100, ge=0)
@@ -115,30 +120,42 @@ class LimitSettings(TurnLimits):
 
 
 class HealthSettings(Section):
+    """The `health` section: where /healthz and /metrics are served."""
+
     listen: AddressOrOff = "127.0.0.1:9464"
 
 
 class LoggingSettings(Section):
+    """The `logging` section."""
+
     format: Annotated[Literal["auto", "json", "text"], Lower] = "auto"
 
 
 class DatabaseSettings(Section):
+    """The `database` section: PostgreSQL's address, if SQLite is not to be used."""
+
     url: PostgresUrl | None = Field(default=None, repr=False)
 
 
 class WorkerSettings(Section):
+    """The `worker` section, for `threadkeep worker`."""
+
     concurrency: int = Field(default=50, ge=1)
     dead_after_seconds: float = Field(default=30, ge=1)
 
 
 class MemorySettings(Section):
+    """The `memory` section: automatic recall, and learning facts."""
+
     recall: bool = True
     facts: bool = True
 
 
 class SummariserSettings(Section):
+    """The `auxiliary.compression` section: the model that writes summaries."""
+
     model: str | None = None
-    provider: Annotated[Literal[Provider, "main"], Lower] = "auto"
+    provider: SummaryProvider = "auto"
     base_url: Url | None = None
     api_key: Secret | None = Field(default=None, repr=False)
     context_length: Tokens | None = None
@@ -146,24 +163,44 @@ class SummariserSettings(Section):
 
 
 class TranscriptionSettings(Section):
+    """The `auxiliary.transcription` section: the model that turns voice into text."""
+
     model: str = "whisper-1"
     base_url: Url | None = None
     api_key: Secret | None = Field(default=None, repr=False)
 
 
 class AuxiliarySettings(Section):
+    """The `auxiliary` section: the models that work beside the main one."""
+
     compression: SummariserSettings = SummariserSettings()
     transcription: TranscriptionSettings = TranscriptionSettings()
 
 
 class CachingSettings(Section):
+    """The `prompt_caching` section: the TTL of the provider's cache."""
+
     cache_ttl: Annotated[Literal["5m", "1h"] | None, Lower] = None
 
 
-class Settings(Section):
+class _ModelSection(Section):
+    """The first section of `Settings`. It stands apart so that the platforms' can follow it."""
+
     model: ModelSettings = ModelSettings()
-    telegram: TelegramSettings = TelegramSettings()
-    discord: DiscordSettings = DiscordSettings()
+
+
+_platform_sections: dict[str, Any] = {
+    name: (spec.settings, spec.settings()) for name, spec in PLATFORMS.items()
+}
+if TYPE_CHECKING:  # A type checker cannot follow a base class that is made at run time.
+    _WithPlatforms = _ModelSection
+else:
+    _WithPlatforms = create_model("_WithPlatforms", __base__=_ModelSection, **_platform_sections)
+
+
+class Settings(_WithPlatforms):
+    """All of config.yaml: `model`, a section for each row of `PLATFORMS`, and the rest below."""
+
     chat: ChatSettings = ChatSettings()
     context: ContextSettings = ContextSettings()
     plugins: PluginSettings = PluginSettings()
@@ -181,20 +218,29 @@ class Settings(Section):
     prompt_caching: CachingSettings = CachingSettings()
 
     @property
+    def platform_sections(self) -> dict[str, PlatformSettings]:
+        """The section of every platform in the table, by name, with a token or without."""
+        return {name: getattr(self, name) for name in PLATFORMS}
+
+    @property
     def platforms(self) -> dict[str, PlatformSettings]:
-        """The platforms that have a token."""
-        both = {"telegram": self.telegram, "discord": self.discord}
-        return {name: platform for name, platform in both.items() if platform.token}
+        """The sections of the platforms that have a token, by name."""
+        return {name: section for name, section in self.platform_sections.items() if section.token}
 
 
-# These take precedence over config.yaml.
-VARIABLES = {
-    "THREADKEEP_DATABASE_URL": ("database", "url"),
-    "TELEGRAM_BOT_TOKEN": ("telegram", "token"),
-    "TELEGRAM_ALLOWED_USERS": ("telegram", "allowed_users"),
-    "DISCORD_BOT_TOKEN": ("discord", "token"),
-    "DISCORD_ALLOWED_USERS": ("discord", "allowed_users"),
-}
+def _setting_variables() -> dict[str, tuple[str, str]]:
+    variables = {"THREADKEEP_DATABASE_URL": ("database", "url")}
+    for name, spec in PLATFORMS.items():
+        variables[spec.token_variable] = (name, "token")
+        variables[spec.users_variable] = (name, "allowed_users")
+    return variables
+
+
+# Environment variables that take precedence over config.yaml, each with its section and setting.
+VARIABLES = _setting_variables()
+# Environment variables that hold a key and are no setting: the providers', and then the tools' too.
+KEY_VARIABLES = [server.key_variable for server in PROVIDERS.values() if server.key_variable]
+ALL_KEY_VARIABLES = [*KEY_VARIABLES, "BRAVE_API_KEY"]
 
 
 def setting_names(section: type[BaseModel] = Settings, prefix: str = "") -> list[str]:

@@ -7,9 +7,28 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+)
+from pydantic_core import core_schema
 
 _FIND = "Write to the bot, and the log shows your id"
+
+
+class Section(BaseModel):
+    """A section of the settings. It cannot be changed, and refuses names that it does not have."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+def one_of(*choices: str) -> GetPydanticSchema:
+    """An annotation that works as `Literal` does, for choices that come from a table."""
+    return GetPydanticSchema(lambda _type, _handler: core_schema.literal_schema(list(choices)))
 
 
 def _lower(value: Any) -> Any:

@@ -1,18 +1,19 @@
 """Chat platforms. An adapter translates, and nothing more."""
 
+from pkgutil import resolve_name
+
+from gateway.config.platforms import PLATFORMS
 from gateway.config.schema import Settings
 from gateway.platforms.base import Platform
 
 
 def configured(settings: Settings) -> list[Platform]:
-    """Each library is imported only if its platform is in use."""
-    platforms: list[Platform] = []
-    if settings.telegram.token:
-        from gateway.platforms.telegram.adapter import Telegram
+    """Build the adapter of each platform that has a token.
 
-        platforms.append(Telegram(settings.telegram))
-    if settings.discord.token:
-        from gateway.platforms.discord.adapter import Discord
-
-        platforms.append(Discord(settings.discord))
+    Only those adapters are imported, as their libraries cost start-up time and memory.
+    """
+    platforms = []
+    for name, section in settings.platforms.items():
+        adapter = resolve_name(PLATFORMS[name].adapter)
+        platforms.append(adapter(section))
     return platforms

@@ -9,6 +9,8 @@ from agent.events import Event
 from agent.messages import Json
 from gateway.envelopes import Attachment, Button, Chat, Incoming
 
+CONSOLE = "console"  # The name of the terminal's platform.
+
 
 class TryLater(Exception):
     def __init__(self, reason: object, seconds: float | None = None) -> None:

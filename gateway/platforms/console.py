@@ -14,13 +14,13 @@ from rich.console import Console as Screen
 from agent.events import Compacted, Event, Retrying, TextDelta, ToolStarted
 from agent.redaction import hide_known, without_last_word
 from gateway.envelopes import Button, Chat, Incoming
-from gateway.platforms.base import Host, Part, Platform
+from gateway.platforms.base import CONSOLE, Host, Part, Platform
 
 _CONTROL = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)])  # They drive the terminal.
 
 
 class Console(Platform):
-    name = "console"
+    name = CONSOLE
 
     def __init__(self, downloads: Path) -> None:
         self._downloads = downloads

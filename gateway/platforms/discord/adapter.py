@@ -13,7 +13,7 @@ from discord.gateway import DiscordWebSocket
 from discord.http import Route
 
 from agent.clock import REAL_TIME, Clock
-from gateway.config.schema import DiscordSettings
+from gateway.config.platforms import DiscordSettings
 from gateway.envelopes import Attachment
 from gateway.platforms.base import Host, Part, Platform, TryLater, Undeliverable
 from gateway.platforms.discord.client import Client, ShardedClient

@@ -10,7 +10,7 @@ from typing import Any
 import discord
 
 from agent.clock import Clock
-from gateway.config.schema import DiscordSettings
+from gateway.config.platforms import DiscordSettings
 from gateway.platforms.base import Host, MenuEntry, TryLater, Undeliverable
 from gateway.platforms.discord.errors import translate_errors
 from gateway.platforms.discord.messages import from_interaction, from_message

@@ -27,8 +27,8 @@ from telegram import (
 from telegram.request import HTTPXRequest
 
 from agent.clock import REAL_TIME, Clock
-from agent.providers.http import ssl_context
-from gateway.config.schema import TelegramSettings
+from agent.http import client_options
+from gateway.config.platforms import TelegramSettings
 from gateway.envelopes import Attachment
 from gateway.platforms.base import Host, Part, Platform, TryLater, Undeliverable
 from gateway.platforms.markup import is_plain
@@ -233,7 +233,7 @@ def _pool(connections: int, seconds: float) -> HTTPXRequest:
         read_timeout=seconds,
         connect_timeout=10,
         pool_timeout=seconds,
-        httpx_kwargs={"verify": ssl_context()},
+        httpx_kwargs=client_options(),
     )
 
 

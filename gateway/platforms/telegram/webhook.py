@@ -10,7 +10,7 @@ from telegram import Bot, Update
 
 from agent.errors import ThreadkeepError
 from agent.redaction import register_secret
-from gateway.config.schema import TelegramSettings
+from gateway.config.platforms import TelegramSettings
 from gateway.config.values import host_and_port
 from gateway.platforms.telegram.errors import translate_errors
 from gateway.platforms.telegram.updates import KINDS
