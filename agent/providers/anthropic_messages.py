@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agent.events import TextDelta
-from agent.messages import Json, Message, ProviderData, arguments_of, calls_of, tool_call
+from agent.messages import Json, Message, ProviderData, ToolCall, arguments_of, calls_of, tool_call
 from agent.prompt_caching import apply_anthropic_cache_control
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import ErrorKind, ProviderError
@@ -24,7 +24,9 @@ from agent.providers.wire import (
     text_parts,
 )
 
-_THINKING = ("thinking", "redacted_thinking")
+_THINKING_TYPES = ("thinking", "redacted_thinking")
+# Thinking is bound to the messages before it. These two ask the server to drop, and not refuse,
+# a block whose earlier messages have changed.
 _BINDING_BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 _DROP_MISMATCHED = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 _STOPS: dict[str, Stop] = {
@@ -35,7 +37,8 @@ _STOPS: dict[str, Stop] = {
 
 
 async def stream(endpoint: Endpoint, request: Request) -> Stream:
-    body = _body(endpoint, request)
+    """Send the request, and yield its text as it comes and then the whole reply."""
+    body = request_body(endpoint, request)
     builder = _ReplyBuilder()
     headers = _BINDING_BETA if "thinking" in body else {}
     async with post_stream(endpoint, "/messages", body, headers) as events:
@@ -51,16 +54,18 @@ async def stream(endpoint: Endpoint, request: Request) -> Stream:
     yield builder.reply(endpoint)
 
 
-def _body(endpoint: Endpoint, request: Request) -> Json:
+def request_body(endpoint: Endpoint, request: Request) -> Json:
+    """The JSON that is posted to /messages."""
     messages = request.messages
     if request.cache_ttl:
         messages = apply_anthropic_cache_control(messages, request.cache_ttl, native_anthropic=True)
-    system = [part for m in messages[:1] if m["role"] == "system" for part in text_parts(m)]
+    has_system = bool(messages) and messages[0]["role"] == "system"
+    system = text_parts(messages[0]) if has_system else []
     body = {
         "model": endpoint.model,
         "max_tokens": request.max_tokens,
         "stream": True,
-        "messages": _turns(messages[1:] if system else messages, endpoint),
+        "messages": _to_turns(messages[1:] if system else messages, endpoint),
     }
     if system:
         body["system"] = system
@@ -74,64 +79,75 @@ def _body(endpoint: Endpoint, request: Request) -> Json:
     return body
 
 
-def _turns(messages: Sequence[Message], endpoint: Endpoint) -> list[Json]:
+def _to_turns(messages: Sequence[Message], endpoint: Endpoint) -> list[Json]:
+    """The messages as turns that alternate and begin with the user's, as the protocol demands.
+
+    Tool results count as the user's, and neighbours with one role are merged.
+    """
     turns: list[Json] = []
     for message in messages:
         role = "assistant" if message["role"] == "assistant" else "user"
         if not turns or turns[-1]["role"] != role:
             turns.append({"role": role, "content": []})
-        turns[-1]["content"] += _blocks(message, endpoint)
+        turns[-1]["content"] += _to_blocks(message, endpoint)
     if turns and turns[0]["role"] != "user":  # As an imported history may begin.
         turns.insert(0, {"role": "user", "content": [{"type": "text", "text": NO_TEXT}]})
     return turns
 
 
-def _blocks(message: Message, endpoint: Endpoint) -> list[Json]:
+def _to_blocks(message: Message, endpoint: Endpoint) -> list[Json]:
+    """A message's content blocks. A reply with thinking goes back as this endpoint sent it."""
     parts = text_parts(message)
     markers = [holder["cache_control"] for holder in (message, *parts) if "cache_control" in holder]
     if message["role"] == "tool":
-        blocks = [_tool_result(message)]
+        blocks = [_tool_result_block(message)]
     else:
         blocks = own_data(message, endpoint).get("items") or [
-            *map(_image, message.get("images", [])),
+            *map(_image_block, message.get("images", [])),
             *({"type": "text", "text": part["text"]} for part in parts),
-            *(
-                {
-                    "type": "tool_use",
-                    "id": _safe_id(call["id"]),
-                    "name": call["function"]["name"],
-                    "input": arguments_of(call) or {},
-                }
-                for call in calls_of(message)
-            ),
+            *map(_tool_use_block, calls_of(message)),
         ]
-    return _marked(blocks or [{"type": "text", "text": NO_TEXT}], markers[0] if markers else None)
+    blocks = blocks or [{"type": "text", "text": NO_TEXT}]
+    return _add_cache_marker(blocks, markers[0]) if markers else blocks
 
 
-def _image(url: str) -> Json:
+def _tool_use_block(call: ToolCall) -> Json:
+    return {
+        "type": "tool_use",
+        "id": _safe_id(call["id"]),
+        "name": call["function"]["name"],
+        "input": arguments_of(call) or {},
+    }
+
+
+def _image_block(url: str) -> Json:
+    """An image block from a `data:` URL."""
     kind, _, data = url.removeprefix("data:").partition(";base64,")
     return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
 
 
-def _tool_result(message: Message) -> Json:
+def _tool_result_block(message: Message) -> Json:
+    text = shown_text(message)
     return {
         "type": "tool_result",
         "tool_use_id": _safe_id(message["tool_call_id"]),
-        "content": text if (text := shown_text(message)).strip() else NO_TEXT,
+        "content": text if text.strip() else NO_TEXT,
         **({"is_error": True} if message.get("is_error") else {}),
     }
 
 
-def _marked(blocks: list[Json], marker: Json | None) -> list[Json]:
-    """Put the cache marker on the last block that can carry one."""
-    last = max((i for i, b in enumerate(blocks) if b["type"] not in _THINKING), default=None)
-    return [
-        b | {"cache_control": marker} if marker and i == last else b for i, b in enumerate(blocks)
-    ]
+def _add_cache_marker(blocks: list[Json], marker: Json) -> list[Json]:
+    """A copy of the blocks, with the cache marker on the last one that can carry it."""
+    marked = list(blocks)
+    for position in reversed(range(len(blocks))):
+        if blocks[position]["type"] not in _THINKING_TYPES:
+            marked[position] = blocks[position] | {"cache_control": marker}
+            break
+    return marked
 
 
 def _safe_id(call_id: str) -> str:
-    """Other servers' ids may hold characters that this one refuses."""
+    """The call's id, or a hash of it if another server gave it characters that this one refuses."""
     if re.fullmatch(r"[A-Za-z0-9_-]+", call_id):
         return call_id
     return f"toolu_{hashlib.sha256(call_id.encode()).hexdigest()[:24]}"
@@ -139,6 +155,8 @@ def _safe_id(call_id: str) -> str:
 
 @dataclass
 class _ReplyBuilder:
+    """A reply as it builds up from events. Blocks and their arguments are kept by index."""
+
     blocks: dict[int, Json] = field(default_factory=dict)
     arguments: dict[int, str] = field(default_factory=dict)
     usage: Json = field(default_factory=dict)
@@ -164,6 +182,7 @@ class _ReplyBuilder:
         return ""
 
     def reply(self, endpoint: Endpoint) -> Reply:
+        """The finished reply. Its prompt tokens include those that the cache read and wrote."""
         calls = []
         for index, block in self.blocks.items():
             if block["type"] == "tool_use":
@@ -178,17 +197,23 @@ class _ReplyBuilder:
             calls=calls,
             stop=_STOPS.get(self.stop_reason or "", "end"),
             usage=Usage(prompt, self.usage.get("output_tokens") or 0, read, written),
-            provider_data=self._thinking(endpoint),
+            provider_data=self._provider_data(endpoint),
         )
 
-    def _thinking(self, endpoint: Endpoint) -> ProviderData | None:
-        """The blocks exactly as they came, less any that the API would refuse to take back."""
+    def _provider_data(self, endpoint: Endpoint) -> ProviderData | None:
+        """The blocks to send back with this reply, or None if it has no thinking.
+
+        They are exactly as they came, less any that the API would refuse to take back.
+        """
         items = [
             block
             for block in self.blocks.values()
             if (block["type"] != "thinking" or block.get("signature"))
             and (block["type"] != "text" or block["text"].strip())
         ]
-        if not any(block["type"] in _THINKING for block in items):
+        if not any(block["type"] in _THINKING_TYPES for block in items):
             return None
         return {"issuer": endpoint.issuer, "items": items, "bound": True}
+
+
+_body = request_body

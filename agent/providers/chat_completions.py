@@ -23,13 +23,17 @@ from agent.providers.wire import (
 )
 
 _STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refusal"}
-_PLAIN = {"role", "content", "id", "origin", "at", "speaker", "sender", "header"}  # Most are.
+# Most messages have no other keys than these, and take a short cut to the wire.
+_PLAIN_KEYS = {"role", "content", "id", "origin", "at", "speaker", "sender", "header"}
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 async def stream(endpoint: Endpoint, request: Request) -> Stream:
+    """Send the request, and yield its text as it comes and then the whole reply."""
     builder = ReplyBuilder()
-    async with post_stream(endpoint, "/chat/completions", _body(endpoint, request)) as events:
+    async with post_stream(
+        endpoint, "/chat/completions", request_body(endpoint, request)
+    ) as events:
         async for event in events:
             if text := builder.add(event):
                 yield TextDelta(text)
@@ -38,8 +42,10 @@ async def stream(endpoint: Endpoint, request: Request) -> Stream:
     yield builder.reply(endpoint)
 
 
-def _body(endpoint: Endpoint, request: Request) -> Json:
-    server, messages = endpoint.server, request.messages
+def request_body(endpoint: Endpoint, request: Request) -> Json:
+    """The JSON that is posted to /chat/completions."""
+    server = endpoint.server
+    messages = request.messages
     body = {
         **server.extra_body,
         "model": endpoint.model,
@@ -60,14 +66,26 @@ def _body(endpoint: Endpoint, request: Request) -> Json:
 
 
 def to_wire(request: Request, endpoint: Endpoint) -> list[Json]:
-    wires = [_message(m, endpoint, in_parts=bool(request.cache_ttl)) for m in request.messages]
+    """The request's messages in the protocol's form.
+
+    If the roles have to alternate, user messages in a row are joined into one.
+    """
+    wires = [
+        _to_wire_message(m, endpoint, in_parts=bool(request.cache_ttl)) for m in request.messages
+    ]
     if not request.alternating:
         return wires
-    groups = groupby(wires, key=lambda wire: wire["role"] == "user")
-    return [w for by_user, group in groups for w in ([_joined(list(group))] if by_user else group)]
+    alternating = []
+    for by_user, group in groupby(wires, key=lambda wire: wire["role"] == "user"):
+        if by_user:
+            alternating.append(_join_user_messages(list(group)))
+        else:
+            alternating.extend(group)
+    return alternating
 
 
-def _joined(wires: list[Json]) -> Json:
+def _join_user_messages(wires: list[Json]) -> Json:
+    """One user message with the content of all: a text if all are texts, or else parts."""
     contents = [wire["content"] for wire in wires]
     if all(isinstance(content, str) for content in contents):
         return {"role": "user", "content": "\n\n".join(contents)}
@@ -75,10 +93,13 @@ def _joined(wires: list[Json]) -> Json:
     return {"role": "user", "content": list(chain.from_iterable(parts))}
 
 
-def _message(message: Message, endpoint: Endpoint, in_parts: bool) -> Json:
-    if not in_parts and message.keys() <= _PLAIN and not endpoint.server.every_reply_needs:
+def _to_wire_message(message: Message, endpoint: Endpoint, in_parts: bool) -> Json:
+    """One message in the protocol's form. `in_parts` lets its text carry a cache marker."""
+    if not in_parts and message.keys() <= _PLAIN_KEYS and not endpoint.server.every_reply_needs:
         return {"role": message["role"], "content": shown_text(message) or NO_TEXT}
-    role, calls, data = message["role"], calls_of(message), own_data(message, endpoint)
+    role = message["role"]
+    calls = calls_of(message)
+    data = own_data(message, endpoint)
     content = text_parts(message) if in_parts and role != "tool" else shown_text(message)
     if images := message.get("images"):
         shown = [{"type": "image_url", "image_url": {"url": url}} for url in images]
@@ -99,6 +120,8 @@ def _message(message: Message, endpoint: Endpoint, in_parts: bool) -> Json:
 
 @dataclass
 class _PartialToolCall:
+    """A tool call whose pieces are still arriving."""
+
     id: str
     name: str = ""
     arguments: str = ""
@@ -137,24 +160,34 @@ class ReplyBuilder:
         return text
 
     def _add_detail(self, detail: Json) -> None:
-        """OpenRouter streams one reasoning block in pieces, with its signature in the last."""
+        """Add a piece of reasoning to the last block, or begin a new block with it.
+
+        OpenRouter streams one reasoning block in pieces, with its signature in the last.
+        """
         last = self.details[-1] if self.details else {}
         same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if not same or last.get("signature") or "data" in detail:
             self.details.append(detail)
             return
         for key, value in detail.items():
-            if value:
-                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+            if value and key in ("text", "summary"):
+                last[key] = (last.get(key) or "") + value
+            elif value:
+                last[key] = value
 
     def _add_call(self, piece: Json) -> None:
-        """Some servers leave out indexes, and others ids."""
-        call, call_id = self.by_index.get(piece.get("index")), piece.get("id")
+        """Add a piece to its tool call, or begin a new call with it.
+
+        Some servers leave out indexes and others ids, so either a new index or a new id with a name
+        begins a call.
+        """
+        index = piece.get("index")
+        call_id = piece.get("id")
+        call = self.by_index.get(index)
         function = piece.get("function") or {}
         if call is None or (call_id and call_id != call.id and function.get("name")):
-            call = self.by_index[piece.get("index")] = _PartialToolCall(
-                call_id or f"call_{uuid.uuid4().hex}"
-            )
+            call = _PartialToolCall(call_id or f"call_{uuid.uuid4().hex}")
+            self.by_index[index] = call
             self.calls.append(call)
         arguments = function.get("arguments") or ""
         call.name = call.name or function.get("name") or ""
@@ -162,6 +195,7 @@ class ReplyBuilder:
         call.extra_content = piece.get("extra_content") or call.extra_content
 
     def reply(self, endpoint: Endpoint) -> Reply:
+        """The finished reply."""
         details = self.usage.get("prompt_tokens_details") or {}
         return Reply(
             text=self.text,
@@ -177,6 +211,7 @@ class ReplyBuilder:
         )
 
     def _provider_data(self, endpoint: Endpoint) -> ProviderData | None:
+        """The reasoning and call signatures to send back with this reply, if it has any."""
         fields: Json = {"reasoning_details": self.details} if self.details else self.reasoning
         extras = {c.id: {"extra_content": c.extra_content} for c in self.calls if c.extra_content}
         if not fields and not extras:
@@ -187,3 +222,6 @@ class ReplyBuilder:
             "call_fields": extras,
             "bound": endpoint.is_claude,
         }
+
+
+_body = request_body

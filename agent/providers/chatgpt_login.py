@@ -20,41 +20,48 @@ from agent.redaction import register_secret
 
 CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"
 
-_EARLY = 120  # Seconds before its end at which a token is renewed.
-_USUAL_LIFE = 3_600
-_SECONDS = 20
-_TOKENS = ("access_token", "refresh_token")
+_RENEWAL_MARGIN = 120  # Seconds before its end at which a token is renewed.
+_DEFAULT_TOKEN_TTL = 3_600
+_REQUEST_TIMEOUT = 20
+_TOKEN_FIELDS = ("access_token", "refresh_token")
 
 
-def _needed(why: str) -> ProviderError:
+def _login_error(why: str) -> ProviderError:
+    """An error whose cure is to log in."""
     return ProviderError(ErrorKind.AUTH, f"{why} {Cure.LOG_IN}")
 
 
 @dataclass(frozen=True)
 class ChatGptLogin:
+    """A ChatGPT login: OAuth tokens in a file, which every process that uses them shares."""
+
     file: Path
     auth_url: str
 
     async def headers(self) -> dict[str, str]:
-        if (saved := self.read())["expires_at"] - _EARLY <= time.time():
+        """The headers that authorise a request, renewed first if they are about to expire."""
+        saved = self.read()
+        if saved["expires_at"] - _RENEWAL_MARGIN <= time.time():
             saved = await asyncio.to_thread(self._refresh, saved["access_token"])
         account = {"chatgpt-account-id": saved["account_id"]} if saved.get("account_id") else {}
         bearer = f"Bearer {saved['access_token']}"
         return {"authorization": bearer, "originator": "threadkeep", **account}
 
     async def renew(self, refused: dict[str, str]) -> None:
+        """Get a new access token, after the server has refused these headers."""
         await asyncio.to_thread(self._refresh, refused["authorization"].removeprefix("Bearer "))
 
     def read(self) -> Json:
+        """The saved tokens, which are masked in logs from now on. It fails if there are none."""
         try:
             saved: Json = json.loads(self.file.read_bytes())
             saved["expires_at"] = float(saved["expires_at"])
-            for name in _TOKENS:
+            for name in _TOKEN_FIELDS:
                 register_secret(saved[name])
         except FileNotFoundError:
-            raise _needed("`provider: openai-codex` needs a ChatGPT login.") from None
+            raise _login_error("`provider: openai-codex` needs a ChatGPT login.") from None
         except (OSError, ValueError, LookupError, TypeError):
-            raise _needed(f"{self.file} cannot be read.") from None
+            raise _login_error(f"{self.file} cannot be read.") from None
         return saved
 
     def redeem(self, **grant: str) -> None:
@@ -63,13 +70,16 @@ class ChatGptLogin:
             self._exchange({}, grant_type="authorization_code", **grant)
 
     def _refresh(self, stale: str) -> Json:
-        """It runs on a thread, so that not even a cancelled turn can lose the new token."""
+        """Replace a stale access token under the file's lock, and return what is then saved.
+
+        It runs on a thread, so that not even a cancelled turn can lose the new token.
+        """
         with self._lock():
             saved = self.read()
             if saved["access_token"] != stale:  # Someone else has just done it.
                 return saved
             if saved.get("ended"):
-                raise _needed("The ChatGPT login has ended.")
+                raise _login_error("The ChatGPT login has ended.")
             grant = {"grant_type": "refresh_token", "refresh_token": saved["refresh_token"]}
             return self._exchange(saved, **grant)
 
@@ -77,15 +87,20 @@ class ChatGptLogin:
         return FileLock(f"{self.file}.lock")
 
     def _exchange(self, old: Json, **grant: str) -> Json:
-        url, form = f"{self.auth_url.rstrip('/')}/oauth/token", {"client_id": CLIENT_ID, **grant}
+        """Trade a grant for tokens, and save and return them.
+
+        If a refresh is refused, the old login is marked as ended, so that it is not tried again.
+        """
+        url = f"{self.auth_url.rstrip('/')}/oauth/token"
+        form = {"client_id": CLIENT_ID, **grant}
         try:
-            with blocking_client(timeout=_SECONDS) as client:
+            with blocking_client(timeout=_REQUEST_TIMEOUT) as client:
                 response = client.post(url, data=form)
             if response.status_code in (400, 401):
                 if old:
                     self._save(old | {"ended": True, "expires_at": 0})
-                raise _needed(f"The ChatGPT login has {'ended' if old else 'been refused'}.")
-            return self._save(_tokens(response.raise_for_status().json(), old))
+                raise _login_error(f"The ChatGPT login has {'ended' if old else 'been refused'}.")
+            return self._save(_to_saved_form(response.raise_for_status().json(), old))
         except (httpx.HTTPError, ValueError, LookupError) as error:
             problem = f"ChatGPT's login server failed ({type(error).__name__}). Try again later."
             raise ProviderError(ErrorKind.TRANSIENT, problem) from error
@@ -95,20 +110,22 @@ class ChatGptLogin:
         return self.read()
 
 
-def _tokens(answer: Json, old: Json) -> Json:
-    claims = _claims(answer.get("id_token", "")) | _claims(answer["access_token"])
+def _to_saved_form(answer: Json, old: Json) -> Json:
+    """The login server's answer as it is saved, with what it leaves out taken from `old`."""
+    access_claims = _read_claims(answer["access_token"])
+    claims = _read_claims(answer.get("id_token", "")) | access_claims
     about = claims.get("https://api.openai.com/auth") or claims
     return {
         "access_token": answer["access_token"],
         "refresh_token": answer.get("refresh_token") or old["refresh_token"],
         "account_id": about.get("chatgpt_account_id") or old.get("account_id"),
-        "expires_at": _claims(answer["access_token"]).get("exp")
-        or time.time() + answer.get("expires_in", _USUAL_LIFE),
+        "expires_at": access_claims.get("exp")
+        or time.time() + answer.get("expires_in", _DEFAULT_TOKEN_TTL),
     }
 
 
-def _claims(token: str) -> Json:
-    """What a JWT says of itself. Checking that is the server's business."""
+def _read_claims(token: str) -> Json:
+    """A JWT's claims, or none if it is no JWT. Checking them is the server's business."""
     with suppress(ValueError, IndexError, TypeError):
         return dict(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
     return {}

@@ -21,9 +21,9 @@ from agent.providers.wire import Request, Stream
 
 FALLBACK_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-_FILES = ["*.json", "*.safetensors", "*.jinja"]
-_WINDOW = 8_192  # A CPU takes minutes to read more than this.
-_LONGEST_REPLY = 1_024
+_MODEL_FILES = ["*.json", "*.safetensors", "*.jinja"]
+_DEFAULT_WINDOW = 8_192  # A CPU takes minutes to read more than this.
+_MAX_REPLY_TOKENS = 1_024
 _MEMORY_PER_BYTE = 2.5  # 16-bit weights become 32-bit, and the attention cache comes on top.
 
 
@@ -41,29 +41,34 @@ def load(endpoint: Endpoint, context_length: int | None = None) -> Model:
             f"The embedded model needs the `local` extra. {Cure.INSTALL_LOCAL}"
         ) from error
 
-    folder = _fetch(endpoint.model)
+    folder = _fetch_model(endpoint.model)
     try:
         which: Any = Which.Plain(model_id=str(folder), dtype=ModelDType.F32)
         runner = Runner(which=which, prefix_cache_n=2)
     except ValueError as error:
         raise Unavailable(f"{endpoint.model} could not be loaded: {error}") from error
-    window = min(context_length or _WINDOW, runner.max_sequence_length() or _WINDOW)
-    limits = ModelLimits(window, "setting" if context_length else "server", _LONGEST_REPLY)
-    return Model(endpoint, limits, _Embedded(runner).stream)
+    window = min(context_length or _DEFAULT_WINDOW, runner.max_sequence_length() or _DEFAULT_WINDOW)
+    limits = ModelLimits(window, "setting" if context_length else "server", _MAX_REPLY_TOKENS)
+    return Model(endpoint, limits, _EmbeddedWire(runner).stream)
 
 
-def _fetch(name: str) -> Path:
-    """The folder that holds the model, which is checked against free memory before downloading."""
+def _fetch_model(name: str) -> Path:
+    """Return the folder that holds the model, after downloading it if need be.
+
+    Its size is checked against free memory before the download.
+    """
     import huggingface_hub
 
     folder = Path(name).expanduser()
-    if folder.is_dir() or (folder := _cached(name)).is_dir():
+    if not folder.is_dir():
+        folder = _find_in_cache(name)
+    if folder.is_dir():
         _require_memory(name, sum(file.stat().st_size for file in folder.glob("*.safetensors")))
         return folder
     try:
-        files = huggingface_hub.snapshot_download(name, allow_patterns=_FILES, dry_run=True)
+        files = huggingface_hub.snapshot_download(name, allow_patterns=_MODEL_FILES, dry_run=True)
         _require_memory(name, sum(file.file_size or 0 for file in files))
-        folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=_FILES))
+        folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=_MODEL_FILES))
     except Unavailable:
         raise
     except Exception as error:  # The hub's client lets its HTTP library's errors through.
@@ -71,13 +76,13 @@ def _fetch(name: str) -> Path:
     return folder
 
 
-def _cached(name: str) -> Path:
-    """The model's folder in the hub's cache, if every weight file is in it."""
+def _find_in_cache(name: str) -> Path:
+    """The model's folder in the hub's cache if no file is missing, or else the name as a path."""
     import huggingface_hub
 
     try:
         found = huggingface_hub.snapshot_download(
-            name, allow_patterns=_FILES, local_files_only=True
+            name, allow_patterns=_MODEL_FILES, local_files_only=True
         )
     except (OSError, ValueError):
         return Path(name)
@@ -89,10 +94,12 @@ def _cached(name: str) -> Path:
     return Path(found if all(Path(found, file).exists() for file in needed) else name)
 
 
-def _require_memory(name: str, weights: int) -> None:
+def _require_memory(name: str, weight_bytes: int) -> None:
+    """Raise `Unavailable` unless a model with weights of that size fits in free memory."""
     import psutil
 
-    needed, free = weights * _MEMORY_PER_BYTE, psutil.virtual_memory().available
+    needed = weight_bytes * _MEMORY_PER_BYTE
+    free = psutil.virtual_memory().available
     if needed > free:
         raise Unavailable(
             f"{name} does not fit in memory: it needs about {needed / 1e9:.1f} GB "
@@ -100,13 +107,17 @@ def _require_memory(name: str, weights: int) -> None:
         )
 
 
-class _Embedded:
+class _EmbeddedWire:
+    """A loaded model behind the `Wire` interface. It generates one reply at a time."""
+
     def __init__(self, runner: Any) -> None:
         self._runner = runner
         self._one_at_a_time = threading.Lock()
 
     async def stream(self, endpoint: Endpoint, request: Request) -> Stream:
-        loop, abandoned = asyncio.get_running_loop(), threading.Event()
+        """Generate on a thread, and yield the text as it comes and then the whole reply."""
+        loop = asyncio.get_running_loop()
+        abandoned = threading.Event()
         chunks: asyncio.Queue[Json | Exception | None] = asyncio.Queue()
 
         def put(item: Json | Exception | None) -> bool:
@@ -129,6 +140,10 @@ class _Embedded:
     def _generate(
         self, endpoint: Endpoint, request: Request, put: Callable[[Json | Exception | None], bool]
     ) -> None:
+        """Pass each chunk, or the error, to `put`, and then None.
+
+        It stops early once `put` returns False, which means that nobody is reading.
+        """
         from mistralrs import ChatCompletionRequest, ToolChoice
 
         tools = [json.dumps({"type": "function", "function": tool}) for tool in request.tools]
@@ -157,14 +172,15 @@ class _Embedded:
 
 
 def _as_json(chunk: Any) -> Json:
-    choice, usage = chunk.choices[0], chunk.usage
+    """A chunk from mistral.rs as the chat completions protocol would send it."""
+    choice = chunk.choices[0]
     calls = [
         {"id": c.id, "function": {"name": c.function.name, "arguments": c.function.arguments}}
         for c in choice.delta.tool_calls or []
     ]
     delta = {"content": choice.delta.content, "tool_calls": calls}
-    return {
-        "choices": [{"delta": delta, "finish_reason": choice.finish_reason}],
-        "usage": usage
-        and {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.completion_tokens},
+    usage = chunk.usage and {
+        "prompt_tokens": chunk.usage.prompt_tokens,
+        "completion_tokens": chunk.usage.completion_tokens,
     }
+    return {"choices": [{"delta": delta, "finish_reason": choice.finish_reason}], "usage": usage}

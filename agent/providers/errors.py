@@ -14,6 +14,8 @@ from agent.redaction import redact
 
 
 class ErrorKind(Enum):
+    """What went wrong with a model call, which decides what is tried next."""
+
     TRANSIENT = auto()  # Worth sending again unchanged.
     CROWDED = auto()  # The server's one window is shared by all the requests that it has.
     ALTERNATION = auto()  # The chat template wants the roles to take turns.
@@ -22,13 +24,15 @@ class ErrorKind(Enum):
     REASONING = auto()  # Replayed reasoning was refused.
     IMAGE = auto()  # An image was refused, or the model cannot see.
     COMPACTION = auto()  # The server will not compact for us.
-    AUTH = auto()
-    QUOTA = auto()
-    NOT_FOUND = auto()
-    REFUSED = auto()
+    AUTH = auto()  # The key or the login was refused.
+    QUOTA = auto()  # The credit or the spending limit is used up.
+    NOT_FOUND = auto()  # There is no such model, or no such address.
+    REFUSED = auto()  # Anything else. Sending it again will not help.
 
 
 class ProviderError(ThreadkeepError):
+    """A failed model call: its kind, a message without secrets, and any figures stated."""
+
     def __init__(
         self,
         kind: ErrorKind,
@@ -58,6 +62,7 @@ _OVERFLOW = _any_of(
     r"input token count.{0,20} exceeds|prompt token count of \d+ exceeds",
     r"Prompt sequence length is greater than|context (window|length) (is |was )?exceeded",
 )
+# This, `_PROMPT` and `_MAX_OUTPUT` capture a number of tokens that the error states.
 _WINDOW = _any_of(
     r"> (\d+) maximum",
     r"maximum (?:context|prompt) length is (\d+)",
@@ -95,33 +100,39 @@ _CURES: dict[ErrorKind, Cure | str] = {
     ErrorKind.QUOTA: "Check the account's credit and spending limit.",
     ErrorKind.NOT_FOUND: Cure.CHECK_MODEL,
 }
-_LEAST_REPLY = 256
+_MIN_REPLY_TOKENS = 256
 
 
 def classify(
     server: str, status: int | None, body: Any, headers: Mapping[str, str] | None = None
 ) -> ProviderError:
-    """Read an error body. `status` is None for an error that arrived inside a stream."""
+    """Turn a server's error into a `ProviderError`.
+
+    `server` is its label. `status` is None for an error that arrived inside a stream.
+    """
     headers = headers or {}
     text = body if isinstance(body, str) else json.dumps(body)
-    window, prompt = _number(_WINDOW, text), _number(_PROMPT, text)
-    kind = _kind(status, text, headers.get("x-should-retry"))
-    max_output = _number(_MAX_OUTPUT, text) if kind is ErrorKind.OUTPUT_CAP else None
-    if kind is ErrorKind.OVERFLOW and window and prompt and prompt + _LEAST_REPLY <= window:
+    window = _find_number(_WINDOW, text)
+    prompt = _find_number(_PROMPT, text)
+    kind = _decide_kind(status, text, headers.get("x-should-retry"))
+    max_output = _find_number(_MAX_OUTPUT, text) if kind is ErrorKind.OUTPUT_CAP else None
+    if kind is ErrorKind.OVERFLOW and window and prompt and prompt + _MIN_REPLY_TOKENS <= window:
         kind = ErrorKind.OUTPUT_CAP  # Some servers count the reply's allowance against the window.
-    said = " ".join(redact(_message(body)).split())[:300].rstrip(".")
+    said = " ".join(redact(_find_message(body)).split())[:300].rstrip(".")
     cure = Cure.LOG_IN if (kind, server) == (ErrorKind.AUTH, "ChatGPT") else _CURES.get(kind, "")
+    answered = f"answered {status}" if status else "answered"
     return ProviderError(
         kind,
-        f"{server} answered{f' {status}' if status else ''}: {said}. {cure}".rstrip(),
-        retry_after=_retry_after(headers),
+        f"{server} {answered}: {said}. {cure}".rstrip(),
+        retry_after=_read_retry_after(headers),
         window=window,
         prompt_tokens=prompt,
         max_output=max_output,
     )
 
 
-def _kind(status: int | None, text: str, should_retry: str | None) -> ErrorKind:
+def _decide_kind(status: int | None, text: str, should_retry: str | None) -> ErrorKind:
+    """The kind of the first rule that applies. An error may match several, so order matters."""
     rules = [
         (ErrorKind.QUOTA, status == 402 or _QUOTA.search(text)),
         (ErrorKind.AUTH, status in (401, 403)),
@@ -151,21 +162,24 @@ def _kind(status: int | None, text: str, should_retry: str | None) -> ErrorKind:
     return next((kind for kind, applies in rules if applies), ErrorKind.REFUSED)
 
 
-def _message(body: Any) -> str:
+def _find_message(body: Any) -> str:
+    """The sentence in an error body, however deeply the server has nested it."""
     match body:
         case [first, *_]:
-            return _message(first)
+            return _find_message(first)
         case {"error": inner} | {"message": inner} | {"detail": inner} if inner:
-            return _message(inner)
+            return _find_message(inner)
     return str(body or "no explanation")[:5_000]
 
 
-def _number(pattern: re.Pattern[str], text: str) -> int | None:
+def _find_number(pattern: re.Pattern[str], text: str) -> int | None:
+    """The number that the pattern captures, read with or without thousands separators."""
     found = pattern.search(re.sub(r"(?<=\d),(?=\d{3})", "", text))
     return int(found[found.lastindex]) if found and found.lastindex else None
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _read_retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds to wait by the Retry-After header, which holds seconds or a date."""
     value = headers.get("retry-after", "")
     try:
         seconds = float(value)

@@ -11,7 +11,7 @@ Purpose = Literal["reply", "summary", "memory"]
 
 @dataclass(frozen=True)
 class Spend:
-    """One model call."""
+    """What one model call used, and what it was for."""
 
     purpose: Purpose
     provider: str
@@ -23,10 +23,13 @@ class Spend:
     def at(
         cls, endpoint: Endpoint, purpose: Purpose, usage: Usage, cache_ttl: str | None = None
     ) -> Self:
+        """The spend of a call to that endpoint."""
         return cls(purpose, endpoint.server.name, endpoint.sent_model, usage, cache_ttl)
 
 
 class Payer(Protocol):
+    """Whoever pays for model calls: asked before each, and told after it."""
+
     async def permit_call(self) -> None:
         """Raise an error if no more may be spent."""
 
@@ -35,9 +38,14 @@ class Payer(Protocol):
 
 
 def price(spend: Spend) -> float | None:
-    """US dollars at list prices, or None if the catalogue has none. The first call is slow."""
-    if spend.provider in ("local", "custom"):
-        return 0 if spend.provider == "local" else None
+    """The call's cost in US dollars at list prices, or None if the catalogue has none.
+
+    The first use loads the catalogue, which is slow.
+    """
+    if spend.provider == "local":
+        return 0
+    if spend.provider == "custom":
+        return None
     import genai_prices
 
     usage = genai_prices.Usage(
@@ -63,7 +71,10 @@ class UsageTotal:
     calls: int
 
     def price(self) -> float | None:
-        """The average call is priced, since a sum would pass for one very long prompt."""
+        """The cost of all the calls, or None if the catalogue has no price.
+
+        The average call is priced, since a sum would pass for one very long prompt.
+        """
         average = Usage(*(count // self.calls for count in astuple(self.spend.usage)))
         each = price(replace(self.spend, usage=average))
         return None if each is None else each * self.calls

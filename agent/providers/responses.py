@@ -18,14 +18,17 @@ from agent.providers.wire import (
     shown_text,
 )
 
-_LEAST_OUTPUT = 16
+_MIN_OUTPUT_TOKENS = 16
 
 
 async def stream(endpoint: Endpoint, request: Request) -> Stream:
+    """Send the request, and yield its text as it comes and then the whole reply."""
     items: list[Json] = []
     final: Json | None = None
     headers = {"session-id": request.session} if endpoint.login and request.session else {}
-    async with post_stream(endpoint, "/responses", _body(endpoint, request), headers) as events:
+    async with post_stream(
+        endpoint, "/responses", request_body(endpoint, request), headers
+    ) as events:
         async for event in events:
             match event.get("type"):
                 case "response.output_text.delta" | "response.refusal.delta":
@@ -38,10 +41,11 @@ async def stream(endpoint: Endpoint, request: Request) -> Stream:
                     raise classify(endpoint.server.label, None, event["response"].get("error"))
     if final is None:
         raise cut_short_error(endpoint)
-    yield _reply(items or final.get("output") or [], final, endpoint)
+    yield _to_reply(items or final.get("output") or [], final, endpoint)
 
 
-def _body(endpoint: Endpoint, request: Request) -> Json:
+def request_body(endpoint: Endpoint, request: Request) -> Json:
+    """The JSON that is posted to /responses."""
     body: Json = {
         "model": endpoint.sent_model,
         "store": False,
@@ -49,7 +53,7 @@ def _body(endpoint: Endpoint, request: Request) -> Json:
         "include": ["reasoning.encrypted_content"],
     }
     if endpoint.server.max_tokens_field:
-        body["max_output_tokens"] = max(request.max_tokens, _LEAST_OUTPUT)
+        body["max_output_tokens"] = max(request.max_tokens, _MIN_OUTPUT_TOKENS)
     if request.compact_at and can_compact_on_server(endpoint):
         threshold = {"compact_threshold": request.compact_at}
         body["context_management"] = [{"type": "compaction", **threshold}]
@@ -58,7 +62,7 @@ def _body(endpoint: Endpoint, request: Request) -> Json:
         body["instructions"] = shown_text(messages.pop(0))
     elif endpoint.login:
         body["instructions"] = "Do as the user asks."  # The Codex backend insists on some.
-    body["input"] = [item for message in messages for item in _items(message, endpoint)]
+    body["input"] = [item for message in messages for item in _to_items(message, endpoint)]
     if request.tools:
         body["tools"] = [{"type": "function", "strict": False, **tool} for tool in request.tools]
     if request.session:
@@ -66,8 +70,14 @@ def _body(endpoint: Endpoint, request: Request) -> Json:
     return body
 
 
-def _items(message: Message, endpoint: Endpoint) -> list[Json]:
-    text, calls = shown_text(message), calls_of(message)
+def _to_items(message: Message, endpoint: Endpoint) -> list[Json]:
+    """A message as input items.
+
+    A reply that this endpoint issued goes back as the items that it came in, from its last
+    compaction item on. Its calls all stay, since their results follow.
+    """
+    text = shown_text(message)
+    calls = calls_of(message)
     if message["role"] == "tool":
         return [
             {"type": "function_call_output", "call_id": message["tool_call_id"], "output": text}
@@ -81,13 +91,15 @@ def _items(message: Message, endpoint: Endpoint) -> list[Json]:
     kind = "output_text" if message["role"] == "assistant" else "input_text"
     images = [{"type": "input_image", "image_url": url} for url in message.get("images", [])]
     content = [*images, {"type": kind, "text": text or NO_TEXT}]
-    said = [{"type": "message", "role": message["role"], "content": content}]
-    return (said if text or not calls else []) + [
+    said = {"type": "message", "role": message["role"], "content": content}
+    called = [
         {"type": "function_call", "call_id": call["id"], **call["function"]} for call in calls
     ]
+    return [said, *called] if text or not calls else called
 
 
-def _reply(items: list[Json], final: Json, endpoint: Endpoint) -> Reply:
+def _to_reply(items: list[Json], final: Json, endpoint: Endpoint) -> Reply:
+    """The reply that the output items and the closing `response` object make up."""
     texts = [
         "".join(part.get("text") or part.get("refusal") or "" for part in item["content"])
         for item in items
@@ -100,7 +112,7 @@ def _reply(items: list[Json], final: Json, endpoint: Endpoint) -> Reply:
     ]
     usage = final.get("usage") or {}
     details = usage.get("input_tokens_details") or {}
-    stop = _stop(final)
+    stop = _stop_reason(final)
     # Unencrypted reasoning is only a reference to a stored item, and nothing was stored.
     replayable = stop == "end" and all(
         item.get("encrypted_content") for item in items if item["type"] == "reasoning"
@@ -119,8 +131,11 @@ def _reply(items: list[Json], final: Json, endpoint: Endpoint) -> Reply:
     )
 
 
-def _stop(final: Json) -> Stop:
+def _stop_reason(final: Json) -> Stop:
     if final.get("status") != "incomplete":
         return "end"
     reason = (final.get("incomplete_details") or {}).get("reason")
     return "refusal" if reason == "content_filter" else "length"
+
+
+_body = request_body

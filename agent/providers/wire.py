@@ -21,6 +21,8 @@ Stop = Literal["end", "length", "refusal"]
 
 @dataclass(frozen=True)
 class Request:
+    """One call to a model, in terms that every wire protocol shares."""
+
     messages: Sequence[Message]
     tools: Sequence[Json] = ()
     max_tokens: int = 4_096
@@ -33,6 +35,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Usage:
+    """The tokens that one call used, as the server counted them."""
+
     prompt_tokens: int = 0  # All of it, whether cached or not.
     completion_tokens: int = 0
     cache_read_tokens: int = 0
@@ -41,6 +45,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class Reply:
+    """A model's whole answer: its text, its tool calls, why it stopped, and what it used."""
+
     text: str
     calls: list[ToolCall] = field(default_factory=list)
     stop: Stop = "end"
@@ -49,6 +55,7 @@ class Reply:
 
     @property
     def message(self) -> Message:
+        """The reply as a message for the transcript."""
         message: Message = {"role": "assistant", "content": replace_surrogates(self.text)}
         if self.calls:
             message["tool_calls"] = self.calls
@@ -58,21 +65,21 @@ class Reply:
 
 
 Stream = AsyncGenerator[TextDelta | Reply, None]
-Wire = Callable[[Endpoint, Request], Stream]
+Wire = Callable[[Endpoint, Request], Stream]  # A protocol: text deltas, and last the whole reply.
 
-NO_TEXT = "(empty)"
+NO_TEXT = "(empty)"  # Sent in place of an empty text, which servers refuse.
 
 
 def shown_text(message: Message) -> str:
     """A message's text as the model reads it."""
     text = text_of(message)
     if "attached" in message or "recalled" in message:
-        text = f"{text}\n{_after(message)}"
+        text = f"{text}\n{_appended_text(message)}"
     return f"{message['header']}\n{text}" if "header" in message else text
 
 
 def text_parts(message: Message) -> list[Json]:
-    """The same as text blocks, with any cache marker on the block that carries it."""
+    """A message's `shown_text` as text blocks, with any cache marker on its own block."""
     content = message.get("content") or ""
     parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
     blocks = [
@@ -82,19 +89,28 @@ def text_parts(message: Message) -> list[Json]:
     ]
     if blocks and "header" in message:
         blocks[0]["text"] = f"{message['header']}\n{blocks[0]['text']}"
-    if blocks and (after := _after(message)):
-        blocks[-1]["text"] += f"\n{after}"
+    appended = _appended_text(message)
+    if blocks and appended:
+        blocks[-1]["text"] += f"\n{appended}"
     return blocks
 
 
-def _after(message: Message) -> str:
+def _appended_text(message: Message) -> str:
+    """What follows a message's own words: its attachments' text, and recalled passages."""
     return "\n".join(filter(None, [message.get("attached"), message.get("recalled")]))
 
 
 def from_checkpoint(messages: Sequence[Message], endpoint: Endpoint) -> list[Message]:
-    """What this endpoint is sent. Rules stay, since no compaction may reword them."""
-    for start in reversed(range(len(messages) if endpoint.api_mode == "codex_responses" else 0)):
-        if is_checkpoint(message := messages[start]) and "items" in own_data(message, endpoint):
+    """The messages that this endpoint is sent: those from its own latest checkpoint on.
+
+    A checkpoint is a compaction that the server made. The system prompt and the standing rules
+    before it stay, since no compaction may reword them.
+    """
+    if endpoint.api_mode != "codex_responses":
+        return list(messages)
+    for start in reversed(range(len(messages))):
+        message = messages[start]
+        if is_checkpoint(message) and "items" in own_data(message, endpoint):
             kept = [m for m in messages[:start] if m["role"] == "system" or "standing" in m]
             return [*kept, *messages[start:]]
     return list(messages)

@@ -12,21 +12,27 @@ from agent.tools.registry import ToolError
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 # IPv6 addresses whose last 32 bits are an IPv4 address, which is where the packets end up.
-_CARRIERS = [ipaddress.ip_network(each) for each in ("::ffff:0:0/96", "64:ff9b::/96")]
+_IPV4_IN_IPV6 = [ipaddress.ip_network(each) for each in ("::ffff:0:0/96", "64:ff9b::/96")]
 
 
 async def look_up(host: str) -> list[str]:
+    """Resolve a host's name to its addresses, each once."""
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(each[4][0]) for each in found))
 
 
 @dataclass(frozen=True)
 class AddressGuard:
+    """The guard against server-side request forgery: it permits only public addresses."""
+
     allowed: Sequence[str] = ()  # Private hosts, addresses and networks that the owner allows.
     resolve: Callable[[str], Awaitable[list[str]]] = look_up
 
     async def addresses_of(self, host: str) -> list[str]:
-        """Connect to these and not to the name, which may resolve otherwise the next time."""
+        """Return the host's addresses, or raise `ToolError` if any of them is not permitted.
+
+        Connect to these and not to the name, which may resolve otherwise the next time.
+        """
         try:
             found = await self.resolve(host)
             addresses = list(map(ipaddress.ip_address, found))
@@ -40,13 +46,14 @@ class AddressGuard:
         return found
 
     def _permits(self, address: Address) -> bool:
-        if any(address in carrier for carrier in _CARRIERS):
+        """Whether the address is public, or lies in a network that the owner allows."""
+        if any(address in network for network in _IPV4_IN_IPV6):
             address = ipaddress.IPv4Address(int(address) % 2**32)
         for entry in self.allowed:
             with suppress(ValueError):
                 if address in ipaddress.ip_network(entry, strict=False):
                     return True
-        six = isinstance(address, ipaddress.IPv6Address) and (
+        private_v6 = isinstance(address, ipaddress.IPv6Address) and (
             address.sixtofour or address.is_site_local
         )
-        return address.is_global and not (address.is_multicast or address.is_reserved or six)
+        return address.is_global and not (address.is_multicast or address.is_reserved or private_v6)

@@ -13,6 +13,8 @@ Pin = Callable[[str], Awaitable[str]]  # Stores a rule, and returns what to tell
 
 
 def pin_tool(transcript: Transcript, pin: Pin) -> Tool:
+    """Build the tool that pins a rule, which it does only for words that a person has written."""
+
     @tool
     async def pin_rule(
         rule: Annotated[str, Field(description="The user's exact words")],

@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 # Puts a question to the person whose turn it is, and raises ToolError unless they agree.
 Approve = Callable[[str], Awaitable[None]]
 
-_LONGEST_BRIEF = 120
-_LONGEST_PAGE = 40_000
-_MOST_AT_ONCE = 8
+_MAX_BRIEF_CHARS = 120
+_MAX_PAGE_CHARS = 40_000
+_MAX_PARALLEL_CALLS = 8
 _BLANK_SCHEMA: Json = {
     "name": "",
     "description": "",
@@ -34,24 +34,27 @@ class ToolError(Exception):
 
 @dataclass(frozen=True)
 class ToolResult:
+    """What a tool returns to the model."""
+
     text: str
     brief: str = ""  # What ran and how it ended. It stands for the text once that is pruned.
     is_error: bool = False
 
     @classmethod
     def error(cls, text: str, tool: str = "the call") -> Self:
+        """The result of a call that failed for this reason."""
         return cls(f"Error: {text}", f"{tool} failed: {text}", is_error=True)
 
     def answering(self, call: ToolCall) -> Message:
-        name, text = call["function"]["name"], hide_known(replace_surrogates(self.text))
+        """The result as the tool message that answers `call`, with known secrets masked."""
         message: Message = {
             "role": "tool",
             "tool_call_id": call["id"],
-            "name": name,
-            "content": text,
+            "name": call["function"]["name"],
+            "content": hide_known(replace_surrogates(self.text)),
         }
         if self.brief:
-            message["brief"] = " ".join(hide_known(self.brief).split())[:_LONGEST_BRIEF]
+            message["brief"] = " ".join(hide_known(self.brief).split())[:_MAX_BRIEF_CHARS]
         if self.is_error:
             message["is_error"] = True
         return message
@@ -59,20 +62,24 @@ class ToolResult:
 
 @dataclass(frozen=True)
 class Tool:
+    """Something that the model can call: its schema, and the function that runs it."""
+
     schema: Json  # Bare name, description and parameters.
     run: Callable[[Json], Awaitable[ToolResult]]
     read_only: bool = False
 
 
 def read_only(made: Tool) -> Tool:
+    """Mark a tool as having no side effects, so that its calls may run side by side."""
     return replace(made, read_only=True)
 
 
 def tool(function: Callable[..., Awaitable[ToolResult]]) -> Tool:
     """Make a tool from a function's name, docstring and annotated parameters."""
-    if (code := function.__code__) not in _described:  # Each conversation makes its own closures.
-        _described[code] = _describe(function)
-    model, parameters = _described[code]
+    code = function.__code__  # Each conversation makes its own closures, which share their code.
+    if code not in _signature_cache:
+        _signature_cache[code] = _read_signature(function)
+    model, parameters = _signature_cache[code]
 
     async def run(arguments: Json) -> ToolResult:
         given = {name: value for name, value in arguments.items() if value is not None}
@@ -84,10 +91,11 @@ def tool(function: Callable[..., Awaitable[ToolResult]]) -> Tool:
     )
 
 
-_described: dict[object, tuple[type[BaseModel], Json]] = {}
+_signature_cache: dict[object, tuple[type[BaseModel], Json]] = {}
 
 
-def _describe(function: Callable[..., object]) -> tuple[type[BaseModel], Json]:
+def _read_signature(function: Callable[..., object]) -> tuple[type[BaseModel], Json]:
+    """A function's parameters, as a model that validates them and as a compact JSON schema."""
     fields: dict[str, Any] = {
         name: (p.annotation, ... if p.default is p.empty else p.default)
         for name, p in inspect.signature(function).parameters.items()
@@ -103,6 +111,8 @@ def _describe(function: Callable[..., object]) -> tuple[type[BaseModel], Json]:
 
 
 class ToolRegistry:
+    """The tools that a model is offered, by name. It runs the calls to them."""
+
     def __init__(self, tools: Iterable[Tool]) -> None:
         self._tools = {each.schema["name"]: each for each in tools}
         self.schemas = [_BLANK_SCHEMA | each.schema for each in self._tools.values()]
@@ -111,12 +121,14 @@ class ToolRegistry:
         """The calls in order, in groups that may run at once."""
         readers = {name for name, each in self._tools.items() if each.read_only}
         for reads, group in groupby(calls, key=lambda call: call["function"]["name"] in readers):
-            alike, size = list(group), _MOST_AT_ONCE if reads else 1
+            alike = list(group)
+            size = _MAX_PARALLEL_CALLS if reads else 1
             yield from (alike[i : i + size] for i in range(0, len(alike), size))
 
     async def run(self, call: ToolCall) -> ToolResult:
-        """Whatever goes wrong comes back as a result, so that the model can try again."""
-        name, arguments = call["function"]["name"], arguments_of(call)
+        """Run one call. Whatever goes wrong comes back as a result, so that the model can retry."""
+        name = call["function"]["name"]
+        arguments = arguments_of(call)
         if name not in self._tools:
             return ToolResult.error(f"No such tool. There are: {', '.join(self._tools)}.", name)
         if arguments is None:
@@ -134,8 +146,8 @@ class ToolRegistry:
 
 
 def page_size(window: int) -> int:
-    """In characters: about an eighth of the window."""
-    return min(window // 2, _LONGEST_PAGE)
+    """The characters in one page of a long result: about an eighth of the window."""
+    return min(window // 2, _MAX_PAGE_CHARS)
 
 
 def page(text: str, offset: int, size: int) -> str:

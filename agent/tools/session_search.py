@@ -15,10 +15,12 @@ MessageId = Annotated[int, Field(description="Read this message instead")]
 Offset = Annotated[int, Field(ge=0, description="Characters of it to skip")]
 
 PARTIAL = "\n[The search index is being rebuilt, so there may be more.]"
-MOST_TOKENS = 1_500
+MAX_RESULT_TOKENS = 1_500
 
 
 def session_search_tool(archive: Archive, page_size: int) -> Tool:
+    """Build the tool that searches the archive, or reads one message of it in pages."""
+
     @read_only
     @tool
     async def session_search(
@@ -35,7 +37,9 @@ def session_search_tool(archive: Archive, page_size: int) -> Tool:
         if not query.strip():
             raise ToolError("Give a query or a message_id.")
         found = await archive.search(SearchQuery(query))
-        text = quote(found.passages, min(MOST_TOKENS, page_size // 4), await TOKENIZER.counter())
+        text = quote(
+            found.passages, min(MAX_RESULT_TOKENS, page_size // 4), await TOKENIZER.counter()
+        )
         ending = "ok" if text else "nothing found"
         text = (text or "Nothing found. Try other words.") + (PARTIAL if found.partial else "")
         return ToolResult(text, f"session_search {query}: {ending}")

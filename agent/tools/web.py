@@ -13,23 +13,24 @@ from agent.http import async_client
 from agent.tools.addresses import AddressGuard
 from agent.tools.registry import Tool, ToolError, ToolResult, read_only, tool
 
-_SECONDS = 30
-_CONNECT_SECONDS = 8
-_MOST_REDIRECTS = 5
-_LARGEST_PAGE = 5_000_000
-_MOST_RESULTS = 8
-_READABLE = re.compile(r"text/|json|xml|javascript|^$")
+_REQUEST_TIMEOUT = 30
+_CONNECT_TIMEOUT = 8
+_MAX_REDIRECTS = 5
+_MAX_PAGE_BYTES = 5_000_000
+_MAX_RESULTS = 8
+_READABLE_TYPE = re.compile(r"text/|json|xml|javascript|^$")
 
 
 def fetch_tool(guard: AddressGuard) -> Tool:
+    """Build the tool that reads a page, from addresses that the guard permits."""
+
     @read_only
     @tool
     async def web_fetch(url: str) -> ToolResult:
         """Read a web page as text."""
-        async with _client() as client:
-            final, response, data = await _follow(
-                client, guard, httpx.URL(url if "://" in url else f"https://{url}")
-            )
+        async with _open_client() as client:
+            address = httpx.URL(url if "://" in url else f"https://{url}")
+            final, response, data = await _follow_redirects(client, guard, address)
         text = await asyncio.to_thread(_as_text, response, data, str(final))
         return ToolResult(f"[{final}]\n{text}", f"web_fetch {url}: ok")
 
@@ -38,24 +39,28 @@ def fetch_tool(guard: AddressGuard) -> Tool:
 
 @dataclass(frozen=True)
 class SearchService:
+    """The search engine that `web_search` asks."""
+
     name: str  # searxng or brave
     url: str
     key: str = ""
 
 
 def search_tool(service: SearchService) -> Tool:
+    """Build the tool that searches the web."""
+
     @read_only
     @tool
     async def web_search(query: str) -> ToolResult:
         """Search the web."""
         brave = service.name == "brave"
         headers = {"x-subscription-token": service.key} if brave else {}
-        async with _client(trust_env=True) as client:
+        async with _open_client(trust_env=True) as client:
             params = {"q": query} if brave else {"q": query, "format": "json"}
             response = await client.get(service.url, params=params, headers=headers)
         try:
             found = response.raise_for_status().json()
-            results = (found.get("web", {}) if brave else found).get("results", [])[:_MOST_RESULTS]
+            results = (found.get("web", {}) if brave else found).get("results", [])[:_MAX_RESULTS]
             lines = [
                 f"{r['title']}\n{r['url']}\n{r.get('description') or r.get('content') or ''}"
                 for r in results
@@ -72,33 +77,38 @@ def search_tool(service: SearchService) -> Tool:
 
 
 @asynccontextmanager
-async def _client(trust_env: bool = False) -> AsyncIterator[httpx.AsyncClient]:
-    """Pages use no proxy, which would resolve names out of the guard's sight."""
+async def _open_client(trust_env: bool = False) -> AsyncIterator[httpx.AsyncClient]:
+    """A client for one tool call, under one timeout, with its failures as `ToolError`s.
+
+    Pages use no proxy (`trust_env`), which would resolve names out of the guard's sight.
+    """
     client = async_client(
         trust_env=trust_env,
-        timeout=httpx.Timeout(_SECONDS, connect=_CONNECT_SECONDS),
+        timeout=httpx.Timeout(_REQUEST_TIMEOUT, connect=_CONNECT_TIMEOUT),
         limits=httpx.Limits(max_keepalive_connections=0),  # One address can serve several names.
         headers={"user-agent": "Mozilla/5.0 (compatible; Threadkeep)", "accept-encoding": "gzip"},
     )
     try:
-        async with asyncio.timeout(_SECONDS), client:
+        async with asyncio.timeout(_REQUEST_TIMEOUT), client:
             yield client
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, UnicodeError) as error:
         raise ToolError(f"The request failed ({type(error).__name__}).") from error
 
 
-async def _follow(
+async def _follow_redirects(
     client: httpx.AsyncClient, guard: AddressGuard, url: httpx.URL
 ) -> tuple[httpx.URL, httpx.Response, bytes]:
-    for _ in range(_MOST_REDIRECTS + 1):
+    """Return the final address, its response and its body. The guard checks every hop."""
+    for _ in range(_MAX_REDIRECTS + 1):
         async with aclosing(await _get(client, guard, url)) as response:
             if not response.has_redirect_location:
-                return url, response, await _body(response)
+                return url, response, await _read_body(response)
         url = url.join(response.headers["location"])
     raise ToolError("The page keeps redirecting.")
 
 
 async def _get(client: httpx.AsyncClient, guard: AddressGuard, url: httpx.URL) -> httpx.Response:
+    """Send one GET to an address that the guard has checked, under the host's own name."""
     if url.scheme not in ("http", "https") or not url.host:
         raise ToolError("Only http and https addresses can be fetched.")
     host = url.raw_host.decode()
@@ -114,25 +124,24 @@ async def _get(client: httpx.AsyncClient, guard: AddressGuard, url: httpx.URL) -
     raise ToolError(f"{host} cannot be reached, or its certificate is not valid.")
 
 
-async def _body(response: httpx.Response) -> bytes:
+async def _read_body(response: httpx.Response) -> bytes:
+    """The body of a successful response that is text, up to the size limit."""
     kind = response.headers.get("content-type", "")
     if not response.is_success:
         raise ToolError(f"The server answered {response.status_code}.")
-    if not _READABLE.search(kind) or response.headers.get("content-encoding", "") not in (
-        "",
-        "gzip",
-        "identity",
-    ):
+    encoding = response.headers.get("content-encoding", "")
+    if not _READABLE_TYPE.search(kind) or encoding not in ("", "gzip", "identity"):
         raise ToolError(f"That is {kind}, not text that can be read.")
     data = bytearray()
     async for chunk in response.aiter_bytes():
         data += chunk
-        if len(data) > _LARGEST_PAGE:
-            raise ToolError(f"The page is larger than {_LARGEST_PAGE // 10**6} MB.")
+        if len(data) > _MAX_PAGE_BYTES:
+            raise ToolError(f"The page is larger than {_MAX_PAGE_BYTES // 10**6} MB.")
     return bytes(data)
 
 
 def _as_text(response: httpx.Response, data: bytes, url: str) -> str:
+    """An HTML page's main content as Markdown, or any other text as it is."""
     text = data.decode(response.encoding or "utf-8", "replace")
     if "html" not in response.headers.get("content-type", "html"):
         return text

@@ -13,11 +13,13 @@ from gateway.platforms.base import CONSOLE
 from gateway.store import approvals
 from gateway.store.db.database import Database
 
-_LIFETIME = 15 * 60
-_LOOK_SECONDS = 1.0  # The answer may arrive in another process.
+_APPROVAL_TTL = 15 * 60
+_LOOK_SECONDS = 1.0  # Between two polls of the store, as the answer may arrive in another process.
 
 
 class Approvals:
+    """The approval of tool calls. Questions and answers are stored, so they outlast a restart."""
+
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database = database
         self._clock = clock
@@ -30,20 +32,26 @@ class Approvals:
         question: str,
         post: Callable[[Post], Awaitable[None]],
     ) -> None:
+        """Ask the sender of `of`, wait for the answer, and raise `ToolError` unless it is yes.
+
+        An approval is good for this one call, once.
+        """
         call = hashlib.sha256(ascii((of.key, question)).encode()).hexdigest()
         asked = await approvals.ask(
-            self._database, conversation_id, call, of, self._clock.now() + _LIFETIME
+            self._database, conversation_id, call, of, self._clock.now() + _APPROVAL_TTL
         )
         if asked.is_new or of.chat.platform == CONSOLE:  # A terminal has lost its last prompt.
-            await post(_prompt(question, asked.code, of))
-        granted = await self._wait(asked)
+            await post(_build_prompt(question, asked.code, of))
+        granted = await self._wait_for_verdict(asked)
         if not (await approvals.use(self._database, asked.code) and granted):
             raise ToolError(
                 "The user said no." if granted is False else "Nobody approved it in time."
             )
 
-    async def _wait(self, asked: approvals.Question) -> bool | None:
-        self._answered[asked.code] = answered = asyncio.Event()
+    async def _wait_for_verdict(self, asked: approvals.Question) -> bool | None:
+        """Whether the call was approved, or None if no answer came or it is too old to use."""
+        answered = asyncio.Event()
+        self._answered[asked.code] = answered
         try:
             while (granted := await approvals.verdict(self._database, asked.code)) is None:
                 if self._clock.now() >= asked.expires_at:
@@ -52,9 +60,10 @@ class Approvals:
                     await asyncio.wait_for(answered.wait(), _LOOK_SECONDS)
         finally:
             del self._answered[asked.code]
-        return granted if self._clock.now() < asked.expires_at + _LIFETIME else None
+        return granted if self._clock.now() < asked.expires_at + _APPROVAL_TTL else None
 
     async def answer(self, by: Incoming, code: str, granted: bool) -> str:
+        """Record someone's /approve or /deny, and return what to tell them."""
         code = re.sub("[^0-9a-f]", "", code.lower())
         if not await approvals.answer(self._database, code, by, granted, self._clock.now()):
             return "Nothing with that code is waiting for your answer here."
@@ -63,8 +72,11 @@ class Approvals:
         return "Approved." if granted else "Denied."
 
 
-def _prompt(question: str, code: str, of: Incoming) -> Post:
-    """Nothing in the call can hide, or pass for our own words."""
+def _build_prompt(question: str, code: str, of: Incoming) -> Post:
+    """The question as a post with Approve and Deny buttons.
+
+    The call is escaped and fenced, so that nothing in it can hide, or pass for our own words.
+    """
     heading, _, details = question.partition("\n")
     shown = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in details)
     fence = "`" * (3 + max(map(len, re.findall("``+", shown)), default=0))

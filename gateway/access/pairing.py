@@ -7,6 +7,7 @@ from gateway.store.db.database import Database
 
 
 async def listing(database: Database, now: float) -> str:
+    """The text that lists who is waiting with a code and who is paired."""
     waiting = [
         f"  {code.code}  {code.identity}  {_printable(code.name)}"
         for code in await people.pending(database, "pair", now)
@@ -20,12 +21,9 @@ async def listing(database: Database, now: float) -> str:
 
 
 async def revoke(database: Database, who: str) -> str:
+    """Unpair the one person whom `who` names, and return what to say."""
     paired = [person for person in await people.everyone(database) if person.role]
-    found = [
-        p
-        for p in paired
-        if who and who.lower() in (p.identity, p.identity.partition(":")[2], p.name.lower())
-    ]
+    found = [person for person in paired if who and who.lower() in _names_of(person)]
     if len(found) != 1:
         raise ThreadkeepError(
             "Give the id of one paired person. Those named in the settings are removed there."
@@ -35,11 +33,17 @@ async def revoke(database: Database, who: str) -> str:
 
 
 async def approve(gate: Gate, typed: str) -> str:
+    """Let in the holder of a pairing code, and return what to say."""
     if not (code := await gate.approve(typed)):
         raise ThreadkeepError(
             "That code is unknown or has expired. They get a new one by writing again."
         )
     return f"{_printable(code.name)} ({code.identity}) is in."
+
+
+def _names_of(person: people.Person) -> tuple[str, str, str]:
+    """What a person can be referred to by: the identity, the bare id, or the name."""
+    return person.identity, person.identity.partition(":")[2], person.name.lower()
 
 
 def _printable(name: str) -> str:

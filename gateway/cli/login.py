@@ -9,6 +9,7 @@ from gateway.models.endpoints import chatgpt_login
 
 
 def run_login(home: Home) -> None:
+    """Log in to ChatGPT with a device code, and save the tokens in the home."""
     config = home.load()
     home.create()
     asyncio.run(log_in(chatgpt_login(config), partial(print, flush=True)))

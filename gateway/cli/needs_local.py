@@ -8,6 +8,7 @@ from gateway.models.endpoints import NoModel, main_endpoint
 
 
 def needs_local() -> bool:
+    """Whether the settings name the embedded model, or the terminal chat would fall back on it."""
     try:
         config = Home.find().load()
         summariser = config.settings.auxiliary.compression.provider

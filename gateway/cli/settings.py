@@ -12,6 +12,7 @@ from gateway.config.schema import VARIABLES
 
 
 def show(name: str | None) -> None:
+    """Print one setting, a section, or everything, with secrets masked."""
     value = get_setting(Home.find(), name)
     if isinstance(value, dict):
         YAML().dump(value, sys.stdout)
@@ -20,6 +21,7 @@ def show(name: str | None) -> None:
 
 
 def change(name: str, value: str) -> None:
+    """Save one setting, and warn if a variable overrides it."""
     home = Home.find()
     set_setting(home, name, value)
     print(f"Saved {name} in {home.config_file}. A running Threadkeep reads it at its next start.")

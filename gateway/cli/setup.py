@@ -21,7 +21,7 @@ from agent.providers.wire import Request
 from agent.redaction import hide_known, register_secret
 from gateway.cli.login import run_login
 from gateway.config.editing import set_setting
-from gateway.config.home import Home
+from gateway.config.home import Config, Home
 from gateway.config.platforms import PLATFORMS, PlatformSettings, PlatformSpec
 from gateway.config.problems import explain
 from gateway.config.schema import ModelSettings, Settings
@@ -33,17 +33,19 @@ from gateway.runtime.logs import start_logging
 
 
 def run_setup() -> None:
+    """Set up the model, and then each platform in the table."""
     home = Home.find()
     start_logging(logging.CRITICAL)
     print(f"Settings go to {home.path}. Enter keeps what is there, or skips a step.\n")
-    _until_done(partial(_set_up_model, home))
+    _retry_step(partial(_set_up_model, home))
     for spec in PLATFORMS.values():
-        _until_done(partial(_set_up_platform, home, spec))
+        _retry_step(partial(_set_up_platform, home, spec))
     command = "run" if home.load().settings.platforms else "chat"
     print(f"\nDone. Start with `threadkeep {command}`.")
 
 
-def _until_done(step: Callable[[], None]) -> None:
+def _retry_step(step: Callable[[], None]) -> None:
+    """Run a step until it succeeds or the user gives up."""
     while True:
         try:
             return step()
@@ -56,21 +58,17 @@ def _until_done(step: Callable[[], None]) -> None:
 
 
 def _set_up_model(home: Home) -> None:
+    """Ask for a provider, its key and a model, try them, and save what has changed."""
     config = home.load()
     old = config.settings.model
-    try:
-        current = main_endpoint(config).provider
-    except NoModel:
-        current = ""
-    except ThreadkeepError:
-        current = old.provider
+    current = _current_provider(config)
     provider = _ask(f"Model provider ({', '.join(PROVIDERS)})", current).lower()
     if not provider:
         return
     of_any_provider = old.model_dump(include={"fallbacks", "auth_url", "codex_command"})
     kept = old if provider == current else ModelSettings(**of_any_provider)
     server = PROVIDERS.get(provider, PROVIDERS["custom"])
-    ModelSettings.model_validate({"provider": provider})
+    ModelSettings.model_validate({"provider": provider})  # Refuse a wrong name before asking on.
 
     answers: dict[str, Any] = {"provider": provider, "base_url": kept.base_url}
     if provider == "custom":
@@ -96,7 +94,18 @@ def _set_up_model(home: Home) -> None:
             set_setting(home, f"model.{name}", str(value or ""))
 
 
+def _current_provider(config: Config) -> str:
+    """The provider that the settings lead to, even if it lacks something. Empty if none."""
+    try:
+        return main_endpoint(config).provider
+    except NoModel:
+        return ""
+    except ThreadkeepError:
+        return config.settings.model.provider
+
+
 async def _check_model(endpoint: Endpoint) -> str:
+    """Have the model answer once, and return its name."""
     try:
         if not endpoint.model:
             endpoint = replace(endpoint, model=await only_model(endpoint))
@@ -108,6 +117,7 @@ async def _check_model(endpoint: Endpoint) -> str:
 
 
 def _set_up_platform(home: Home, spec: PlatformSpec) -> None:
+    """Ask for a platform's token and users, check the token, and save both in .env."""
     name = spec.name
     old = home.load().settings.platform_sections[name]
     token = _ask_secret(f"{name.title()} bot token, from {spec.token_source}") or old.token
@@ -126,6 +136,7 @@ def _set_up_platform(home: Home, spec: PlatformSpec) -> None:
 
 
 async def _identify(settings: Settings) -> str:
+    """Return the bot's name on the one platform that these settings have a token for."""
     [platform] = configured(settings)
     try:
         return await platform.identify()
@@ -134,6 +145,7 @@ async def _identify(settings: Settings) -> str:
 
 
 def _save_variables(home: Home, values: dict[str, str]) -> None:
+    """Write variables to .env, and warn of any that the environment overrides."""
     home.write_env(values)
     for name, value in values.items():
         if os.environ.get(name, value) != value:
@@ -145,6 +157,8 @@ def _ask(question: str, default: str) -> str:
 
 
 def _ask_secret(question: str) -> str:
+    """Ask without echo, and have the answer masked in all later output."""
     answer = typer.prompt(question, default="", show_default=False, hide_input=sys.stdin.isatty())
-    register_secret(secret := str(answer).strip())
+    secret = str(answer).strip()
+    register_secret(secret)
     return secret

@@ -12,23 +12,30 @@ from gateway.config.home import Home
 from gateway.config.problems import ConfigError, explain, unknown_setting
 from gateway.config.schema import SECRET_MAPS, SECRET_NAMES, Settings, setting_names
 
-_MAP = "compression.model_thresholds."  # Its keys are model names, which have dots of their own.
+# Its keys are model names, which have dots of their own.
+_THRESHOLDS = "compression.model_thresholds."
 
 
 def get_setting(home: Home, name: str | None) -> Any:
     """The value in force, or a whole section, with secrets masked."""
-    found = _masked(home.load().settings.model_dump())
-    for key in _path(name) if name else []:
-        found = found.get(key)
+    found = _mask_secrets(home.load().settings.model_dump())
+    if name:
+        for key in _split_name(name):
+            found = found.get(key)
     return found
 
 
 def set_setting(home: Home, name: str, text: str) -> None:
-    """Only this setting is checked, so a file with several mistakes can be mended one by one."""
+    """Write one setting to config.yaml, or remove it if the text is empty or `null`.
+
+    Only this setting is checked, so a file with several mistakes can be mended one by one.
+    """
     removing = text.strip() in ("", "null")
-    data = section = home.read_config()
+    data = home.read_config()
     present = removing and is_written(name, data)  # Even a misspelt one can be removed.
-    *sections, key = path = name.split(".") if present else _path(name)
+    path = name.split(".") if present else _split_name(name)
+    *sections, key = path
+    section = data
     for step in sections:
         if not isinstance(section.get(step), dict):
             section[step] = {}
@@ -36,26 +43,29 @@ def set_setting(home: Home, name: str, text: str) -> None:
     if removing:
         section.pop(key, None)
     else:
-        section[key] = _checked(path, text)
+        section[key] = _parse_value(path, text)
     home.write_config(data)
 
 
 def is_written(name: str, data: Any) -> bool:
+    """Whether the mapping from config.yaml has an entry under that dotted name."""
     key, _, rest = name.partition(".")
     return isinstance(data, dict) and key in data and (not rest or is_written(rest, data[key]))
 
 
-def _path(name: str) -> list[str]:
+def _split_name(name: str) -> list[str]:
+    """The keys that lead to a setting. An unknown name is an error."""
     if name.startswith("mcp_servers."):
         return name.split(".", 1)
-    if name.startswith(_MAP) and name != _MAP:
+    if name.startswith(_THRESHOLDS) and name != _THRESHOLDS:
         return name.split(".", 2)
     if name not in setting_names():
         raise ConfigError(unknown_setting(name))
     return name.split(".")
 
 
-def _checked(path: list[str], text: str) -> Any:
+def _parse_value(path: list[str], text: str) -> Any:
+    """The value that the text stands for at that path, as the schema reads and checks it."""
     value: Any = text
     if text.lstrip().startswith("{"):
         try:
@@ -70,7 +80,11 @@ def _checked(path: list[str], text: str) -> Any:
     return reduce(dict.__getitem__, path, valid)
 
 
-def _masked(values: dict[str, Any]) -> Any:
-    return {
-        key: _masked(value) if isinstance(value, dict) else value for key, value in values.items()
-    } | {key: MASK for key in (*SECRET_NAMES, *SECRET_MAPS) if values.get(key)}
+def _mask_secrets(values: dict[str, Any]) -> Any:
+    masked = dict(values)
+    for key, value in values.items():
+        if value and key in (*SECRET_NAMES, *SECRET_MAPS):
+            masked[key] = MASK
+        elif isinstance(value, dict):
+            masked[key] = _mask_secrets(value)
+    return masked

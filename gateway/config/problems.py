@@ -10,11 +10,14 @@ from gateway.config.schema import SECRET_NAMES, setting_names
 
 
 class ConfigError(ThreadkeepError):
-    pass
+    """A mistake in the settings, or a home that cannot be used."""
 
 
 def unknown_setting(name: str) -> str:
-    """The nearest name: beside it, or the same word in another section, or anything."""
+    """The message for a name that is no setting, which suggests the nearest that is.
+
+    That is a similar name in the same section, or else the same word in another, or else any.
+    """
     names = setting_names()
     section, _, word = name.lower().rpartition(".")
     siblings = {n.rpartition(".")[2]: n for n in names if n.rpartition(".")[0] == section}
@@ -27,6 +30,7 @@ def unknown_setting(name: str) -> str:
 
 
 def explain(error: ErrorDetails) -> str:
+    """One of pydantic's errors as a sentence that names the setting and quotes no secret."""
     name = ".".join(map(str, error["loc"]))
     if name.startswith("mcp_servers."):  # Its input may hold secrets, and its keys are free.
         return f"`{name}`: {error['msg'].removeprefix('Value error, ')}."
@@ -39,7 +43,6 @@ def explain(error: ErrorDetails) -> str:
     if name.rpartition(".")[2] in SECRET_NAMES:
         return f"`{name}` {problem}."
     choices = re.findall(r"'([^']+)'", error.get("ctx", {}).get("expected", ""))
-    guess = "".join(
-        f" Did you mean `{c}`?" for c in get_close_matches(str(error["input"]), choices, 1)
-    )
+    close = get_close_matches(str(error["input"]), choices, n=1)
+    guess = f" Did you mean `{close[0]}`?" if close else ""
     return f"`{name}` cannot be {error['input']!r}: {problem}.{guess}"

@@ -30,7 +30,8 @@ def chosen_endpoint(config: Config, main: Endpoint, choice: str) -> Endpoint:
     """
     provider, colon, model = choice.partition(":")
     if not colon or provider not in PROVIDERS:
-        provider, model = main.provider, choice
+        provider = main.provider
+        model = choice
     if "local" in (provider, main.provider):
         raise ConfigError("The embedded model is chosen with `model.provider` and `model.default`.")
     if provider == main.provider:

@@ -13,16 +13,20 @@ CONSOLE = "console"  # The name of the terminal's platform.
 
 
 class TryLater(Exception):
+    """A failure that is worth a retry, after `seconds` if the platform has said how long."""
+
     def __init__(self, reason: object, seconds: float | None = None) -> None:
         super().__init__(reason)
         self.seconds = seconds
 
 
 class Undeliverable(Exception):
-    """The platform will never take this: the bot is blocked, say, or the chat is gone."""
+    """A refusal that no retry will change: the bot is blocked, say, or the chat is gone."""
 
 
 class Moved(Undeliverable):
+    """A refusal because the group has a new id, under which the message can be sent."""
+
     def __init__(self, new_id: str) -> None:
         super().__init__("the group has a new id")
         self.new_id = new_id
@@ -33,7 +37,7 @@ class Part:
     """One message on a platform: a text, or a file of that name."""
 
     text: str
-    entities: Sequence[Json] = ()
+    entities: Sequence[Json] = ()  # Formatting, on a platform that sends it beside the text.
     data: bytes | None = None
     buttons: Sequence[Button] = ()
     key: str = ""  # The same on every try.
@@ -42,36 +46,51 @@ class Part:
 
 @dataclass(frozen=True)
 class MenuEntry:
+    """One command, as a platform's command menu shows it."""
+
     name: str
     argument: str
     summary: str
 
 
 class Host(Protocol):
+    """The gateway, as an adapter sees it."""
+
     @property
-    def menu(self) -> Sequence[MenuEntry]: ...
+    def menu(self) -> Sequence[MenuEntry]:
+        """The commands, for a platform that has a menu of them."""
 
     async def receive(self, message: Incoming) -> bool:
-        """Once this returns, the message may be acknowledged. False: it will get no answer."""
+        """Take in a message. Once this returns, it may be acknowledged.
+
+        Returns False if the sender is not let in.
+        """
 
     async def move(self, old: Chat, new: Chat) -> None:
-        """A group has a new id."""
+        """Carry a group's conversation over to its new id."""
 
     async def people(self, platform: str) -> list[str]:
         """The ids of those who are known to be allowed."""
 
     async def cursor(self, name: str) -> str | None:
-        """How far an adapter had read, for platforms that keep no queue."""
+        """Read a stored value, such as how far an adapter has read on a platform with no queue."""
 
-    async def set_cursor(self, name: str, value: str) -> None: ...
+    async def set_cursor(self, name: str, value: str) -> None:
+        """Store a value under a name, which should begin with the platform's."""
 
     async def idle(self) -> None:
         """Wait until everything received has been answered."""
 
 
 class Platform(ABC):
-    name: str
-    largest_upload = 50_000_000
+    """The base of every adapter, which translates between one chat service and the gateway.
+
+    An adapter is built from its section of the settings, and needs only `listen` and `send`. See
+    docs/adding-a-platform.md.
+    """
+
+    name: str  # The same as in its row of `PLATFORMS`.
+    largest_upload = 50_000_000  # In bytes.
 
     @abstractmethod
     async def listen(self, host: Host) -> None:
@@ -79,13 +98,17 @@ class Platform(ABC):
 
     @abstractmethod
     async def send(self, chat_id: str, part: Part) -> str | None:
-        """Return the new message's id."""
+        """Send one part, and return the new message's id.
+
+        A failure is raised as `TryLater` or `Undeliverable`.
+        """
 
     async def identify(self) -> str:
         """Check the token, and return the bot's name."""
         return self.name
 
     def split(self, text: str, markdown: bool) -> list[Part]:
+        """Cut a text into parts that the platform accepts, formatted if it is Markdown."""
         return [Part(text)]
 
     def preview_pause(self, chat_id: str) -> float | None:
@@ -97,12 +120,14 @@ class Platform(ABC):
         return False
 
     async def edit(self, chat_id: str, message_id: str, part: Part) -> None:
+        """Replace a message's text: a preview's, with a later preview or with the answer."""
         raise Undeliverable("nothing can be edited here")
 
     async def delete(self, chat_id: str, message_id: str) -> None:  # noqa: B027
         """Take back a preview."""
 
     async def download(self, attachment: Attachment) -> bytes:
+        """Fetch an attachment of an incoming message."""
         raise Undeliverable("there are no attachments here")
 
     async def typing(self, chat_id: str) -> None:  # noqa: B027
@@ -116,7 +141,7 @@ class Platform(ABC):
         return None
 
     async def hang_up(self) -> None:  # noqa: B027
-        """Listening has been cancelled, and may begin again later."""
+        """Drop the connection, after listening has been cancelled. It may begin again later."""
 
     async def close(self) -> None:  # noqa: B027
         """Release the connections."""

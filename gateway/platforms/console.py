@@ -16,10 +16,12 @@ from agent.redaction import hide_known, without_last_word
 from gateway.envelopes import Button, Chat, Incoming
 from gateway.platforms.base import CONSOLE, Host, Part, Platform
 
-_CONTROL = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)])  # They drive the terminal.
+_CONTROL_CHARACTERS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)])
 
 
 class Console(Platform):
+    """The adapter for the terminal: one chat, with replies streamed as they are written."""
+
     name = CONSOLE
 
     def __init__(self, downloads: Path) -> None:
@@ -29,25 +31,25 @@ class Console(Platform):
             stderr=True, style="dim", markup=False, highlight=False, soft_wrap=True
         )
         self._streamed = ""  # The part of the coming reply that is on the screen already.
-        self._held = ""
+        self._held = ""  # Its last word, which may turn out to be the start of a secret.
         self._questions: asyncio.Queue[Sequence[Button]] = asyncio.Queue()
 
     def say(self, text: str) -> None:
-        """A remark beside the conversation. It stays out of piped output."""
+        """Print a remark beside the conversation. It stays out of piped output."""
         self._end_line()
         self._aside.print(text)
 
     async def listen(self, host: Host) -> None:
-        lines = self._typed() if self._interactive else _piped()
-        await self._see_through(host, lines)
+        lines = self._read_typed_lines() if self._interactive else _read_piped_lines()
+        await self._wait_for_answer(host, lines)
         async for line in lines:
             if line.strip() in ("/quit", "/exit"):
                 return
             if line.strip():
                 await host.receive(self._incoming(line))
-                await self._see_through(host, lines)
+                await self._wait_for_answer(host, lines)
 
-    async def _see_through(self, host: Host, lines: AsyncIterator[str]) -> None:
+    async def _wait_for_answer(self, host: Host, lines: AsyncIterator[str]) -> None:
         """Wait for the answer, and put any question that comes up to the user."""
         while True:
             idle = asyncio.create_task(
@@ -56,7 +58,7 @@ class Console(Platform):
             asked = asyncio.create_task(self._questions.get())
             await asyncio.wait([idle, asked], return_when=asyncio.FIRST_COMPLETED)
             idle.cancel()
-            if asked.cancel():
+            if asked.cancel():  # It was still waiting, so no question has come up.
                 return
             await asyncio.wait([idle])
             (_, yes), (_, no) = asked.result()
@@ -64,7 +66,8 @@ class Console(Platform):
             agreed = (await anext(lines, "")).strip().lower() in ("y", "yes")
             await host.receive(self._incoming(yes if agreed else no))
 
-    async def _typed(self) -> AsyncIterator[str]:
+    async def _read_typed_lines(self) -> AsyncIterator[str]:
+        """Yield each line typed at the prompt, until Ctrl-D or Ctrl-C."""
         from prompt_toolkit import PromptSession
         from prompt_toolkit.patch_stdout import patch_stdout
 
@@ -79,7 +82,9 @@ class Console(Platform):
                 return
 
     async def _idle_or_stop(self, host: Host) -> None:
-        loop, stops = asyncio.get_running_loop(), []
+        """Wait for the answer, and meanwhile send /stop for each Ctrl-C."""
+        loop = asyncio.get_running_loop()
+        stops = []
 
         def stop() -> None:
             stops.append(loop.create_task(host.receive(self._incoming("/stop"))))
@@ -107,14 +112,18 @@ class Console(Platform):
                 self.say(f"· compacted from {before:,} to {after:,} tokens")
 
     def _stream(self, text: str) -> None:
+        """Print the next piece of a reply, all but its last word."""
         text = self._held + text
         cut = len(without_last_word(text))
-        shown, self._held = hide_known(text[:cut]), text[cut:]
-        shown = shown if self._streamed else shown.lstrip()
+        self._held = text[cut:]
+        shown = hide_known(text[:cut])
+        if not self._streamed:
+            shown = shown.lstrip()
         self._streamed += shown
         _write(shown)
 
     def _end_line(self) -> None:
+        """Finish a line that is being streamed, so that something else can be printed."""
         if self._streamed or self._held:
             _write(hide_known(self._held) + "\n")
         self._streamed = self._held = ""
@@ -122,7 +131,8 @@ class Console(Platform):
     async def send(self, chat_id: str, part: Part) -> None:
         text = part.text if part.data is None else self._save(part.text, part.data)
         if text.startswith(self._streamed.rstrip()):
-            text, self._streamed, self._held = text[len(self._streamed) :], "", ""
+            text = text[len(self._streamed) :]
+            self._streamed = self._held = ""
         self._end_line()
         _write(text + "\n")
         if part.buttons:
@@ -130,20 +140,25 @@ class Console(Platform):
 
     def _save(self, name: str, data: bytes) -> str:
         self._downloads.mkdir(exist_ok=True)
-        (file := self._downloads / Path(name).name).write_bytes(data)
+        file = self._downloads / Path(name).name
+        file.write_bytes(data)
         return f"Saved {file}"
 
 
 def strip_control(text: str) -> str:
-    return text.translate(_CONTROL)
+    """The text without the control characters that could drive the terminal."""
+    return text.translate(_CONTROL_CHARACTERS)
 
 
 def _write(text: str) -> None:
     print(strip_control(text), end="", flush=True)
 
 
-async def _piped() -> AsyncIterator[str]:
-    """Read in a daemon thread: a pipe that stays open must not hold up the exit."""
+async def _read_piped_lines() -> AsyncIterator[str]:
+    """Yield each line of piped input.
+
+    It is read in a daemon thread, as a pipe that stays open must not hold up the exit.
+    """
     loop = asyncio.get_running_loop()
     lines: asyncio.Queue[str | None] = asyncio.Queue()
 

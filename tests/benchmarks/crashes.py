@@ -23,7 +23,8 @@ AND role IN ('user', 'assistant') AND origin IS NOT 'summary' ORDER BY session_i
 
 def answered(home, delivered):
     """The messages whose turn's reply arrived. Those that steered one turn share its reply."""
-    reply, marks = None, set()
+    reply = None
+    marks = set()
     for role, text in query(home, _SAID):
         if role == "assistant":
             reply = text
@@ -41,8 +42,12 @@ async def survive(home, model, telegram, kills, seed=0):
             return f"{marks[-1]} done"
         return call("edit_file", path="log", old="END", new=f"{marks[-1]}\nEND")
 
-    chance, count, excusable, read = random.Random(seed), 0, Counter(), set()
-    model.window, model.otherwise = 16_000, respond
+    chance = random.Random(seed)
+    count = 0
+    excusable = Counter()
+    read = set()
+    model.window = 16_000
+    model.otherwise = respond
     configure(
         home,
         model,
@@ -62,9 +67,9 @@ async def survive(home, model, telegram, kills, seed=0):
         )
 
     for life in range(1, kills + 1):
-        telegram._poller = None
+        telegram.poller = None
         async with daemon(home):
-            await until(lambda: telegram._poller)
+            await until(lambda: telegram.poller)
             # Some lives are long enough to load the tokenizer, so that kills meet compactions too.
             deadline = time.monotonic() + (
                 chance.uniform(0, 0.5) if life % 4 else chance.uniform(2, 4)

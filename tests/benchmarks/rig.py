@@ -15,11 +15,12 @@ from tests.fakes.server import Server, until
 from tests.fakes.telegram import BOT, TOKEN, FakeTelegram
 from tests.support import COMMAND, prose
 
-WINDOW, USERS = 131_072, range(1_001, 1_202)
+WINDOW = 131_072
+USERS = range(1_001, 1_202)
 
 
 class Telegram(FakeTelegram):
-    """It takes any call, at next to no cost, and notes when each answer is there in full."""
+    """A Telegram that takes any call at next to no cost, and notes when each answer is whole."""
 
     def __init__(self):
         super().__init__()
@@ -53,13 +54,14 @@ class Telegram(FakeTelegram):
         return web.json_response({"ok": True, "result": result})
 
     async def seconds_for(self, number, user=USERS[0], tokens=20, text=None):
-        answered, start = self.answered.setdefault(number, asyncio.Future()), time.perf_counter()
+        answered = self.answered.setdefault(number, asyncio.Future())
+        start = time.perf_counter()
         self.say(f"{text or prose(tokens, number)} question{number}end", user=user)
         return await asyncio.shield(answered) - start
 
 
 class Model(Server):
-    """Chat completions, answered after `delay` without checking anything."""
+    """A chat completions server that answers after `delay` without checking anything."""
 
     def __init__(self):
         super().__init__()
@@ -140,7 +142,7 @@ async def started(program, home, **more):
         command, env = program(home, telegram.url, model.url, **more)
         start = time.perf_counter()
         async with launched(command, env, home) as pid:
-            await until(lambda: telegram._poller, 120)  # The peers drop what was sent before.
+            await until(lambda: telegram.poller, 120)  # The peers drop what was sent before.
             await asyncio.wait_for(telegram.seconds_for(1), 120)
             yield telegram, model, pid, time.perf_counter() - start
 

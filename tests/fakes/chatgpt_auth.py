@@ -15,13 +15,17 @@ DEVICE = {"device_auth_id": "device-1", "user_code": "ABCD-1234"}
 
 
 class FakeAuth(Server):
+    """ChatGPT's login server: device codes, and refresh tokens that work once."""
+
     def __init__(self, model):
         super().__init__()
         self.pending = []  # The statuses of the polls before the user has entered the code.
         self.life = 3_600
         self.down = False
-        self.refresh_token, self.refreshes = None, 0
-        self._model, self._serial = model, itertools.count()
+        self.refresh_token = None
+        self.refreshes = 0
+        self._model = model
+        self._serial = itertools.count()
         self.app.router.add_post("/api/accounts/deviceauth/usercode", self._code)
         self.app.router.add_post("/api/accounts/deviceauth/token", self._poll)
         self.app.router.add_post("/oauth/token", self._token)
@@ -54,5 +58,6 @@ class FakeAuth(Server):
             "https://api.openai.com/auth": {"chatgpt_account_id": ACCOUNT},
         }
         access = f"head.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.{serial}"
-        self._model.keys, self.refresh_token = {access}, f"refresh-token-{serial}"
+        self._model.keys = {access}
+        self.refresh_token = f"refresh-token-{serial}"
         return web.json_response({"access_token": access, "refresh_token": self.refresh_token})

@@ -11,7 +11,11 @@ from tests.fakes import specs
 from tests.fakes.server import Server, until
 
 TOKEN = "fake-discord-token-0123456789"
-USER, GUILD, CHANNEL, THREAD, ROLE = 2002, 3003, 4004, 5005, 6006
+USER = 2002
+GUILD = 3003
+CHANNEL = 4004
+THREAD = 5005
+ROLE = 6006
 BOT = {"id": "9009", "username": "keep", "discriminator": "0", "avatar": None, "bot": True}
 PRIVILEGED_INTENTS = 1 << 1 | 1 << 8 | 1 << 15
 EPOCH = 1_420_070_400_000
@@ -63,6 +67,8 @@ def direct_channel(user):
 
 
 class FakeDiscord(Server):
+    """Discord's REST API and websocket, which keep what is sent and refuse what Discord would."""
+
     def __init__(self):
         super().__init__()
         self.history = []
@@ -74,7 +80,11 @@ class FakeDiscord(Server):
         self.may_listen = False  # Message Content Intent, in the Developer Portal.
         self.needs_shards = False
         self.frozen = False  # The gateway has stopped answering, and does not hang up.
-        self.commands, self.deferred, self.expired, self.edits, self.uploads = [], [], set(), [], []
+        self.commands = []
+        self.deferred = []
+        self.expired = set()
+        self.edits = []
+        self.uploads = []
         self.files = {}
         self._socket = None
         self._sequence = itertools.count(1)
@@ -121,7 +131,8 @@ class FakeDiscord(Server):
         return message
 
     def attach(self, name, data, kind="text/plain"):
-        self.files[name], url = data, f"{self.url}/cdn/{name}"
+        self.files[name] = data
+        url = f"{self.url}/cdn/{name}"
         file = {"id": "1", "filename": name, "size": len(data), "content_type": kind}
         return {"attachments": [file | {"url": url, "proxy_url": url}]}
 
@@ -144,7 +155,8 @@ class FakeDiscord(Server):
         return self.texts[before]
 
     async def hang_up(self, code):
-        socket, self._socket = self._socket, None
+        socket = self._socket
+        self._socket = None
         await socket.close(code=code)
 
     def _message(self, channel, author, text):
@@ -190,7 +202,8 @@ class FakeDiscord(Server):
         return reply({"id": str(direct_channel(user)), "type": 1, "recipients": [person(user)]})
 
     async def _read(self, request):
-        channel, after = request.match_info["channel"], int(request.query["after"])
+        channel = request.match_info["channel"]
+        after = int(request.query["after"])
         found = [m for m in self.history if m["channel_id"] == channel and int(m["id"]) > after]
         if not self.may_listen and channel in (str(CHANNEL), str(THREAD)):
             found = [m if m["mentions"] else m | {"content": ""} for m in found]
@@ -203,7 +216,8 @@ class FakeDiscord(Server):
     async def _body(self, request, path, method="post"):
         if request.content_type == "multipart/form-data":
             form = await request.post()
-            body, file = json.loads(form["payload_json"]), form["files[0]"]
+            body = json.loads(form["payload_json"])
+            file = form["files[0]"]
             self.uploads.append((file.filename, file.file.read()))
         else:
             body = await request.json()
@@ -278,10 +292,8 @@ class FakeDiscord(Server):
         return reply({"interaction": {"id": request.match_info["id"], "type": body["type"]}})
 
     async def _follow_up(self, request):
-        body, token = (
-            await self._body(request, "/webhooks/{webhook_id}/{webhook_token}"),
-            request.match_info["token"],
-        )
+        body = await self._body(request, "/webhooks/{webhook_id}/{webhook_token}")
+        token = request.match_info["token"]
         if token not in self.deferred or token in self.expired:
             return reply({"message": "Invalid Webhook Token", "code": 50027}, 401)
         return reply(self._post(0, body | {"token": token}))
@@ -313,7 +325,9 @@ class FakeDiscord(Server):
         if self.close_with or identify["intents"] & PRIVILEGED_INTENTS & ~(self.may_listen << 15):
             await socket.close(code=self.close_with or 4014)
             return
-        self._socket, self.frozen, self._reads_all = socket, False, identify["intents"] & 1 << 15
+        self._socket = socket
+        self.frozen = False
+        self._reads_all = identify["intents"] & 1 << 15
         self.identified += 1
         ready = {
             "user": BOT,

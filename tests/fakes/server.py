@@ -8,6 +8,8 @@ from agent.clock import Clock
 
 
 class Server:
+    """The base of the fakes: an HTTP server on a free loopback port, open inside `async with`."""
+
     def __init__(self):
         self.app = web.Application(client_max_size=64 * 2**20)
         self.refused = []  # Requests that broke the contract, as opposed to scripted failures.
@@ -32,7 +34,7 @@ async def until(condition, seconds=45):
 
 
 class FakeClock(Clock):
-    """Sleeping moves the time on at once."""
+    """A clock on which sleeping moves the time on at once."""
 
     def __init__(self, start=1_800_000_000.0):
         self.time = start

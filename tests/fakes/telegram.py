@@ -18,6 +18,8 @@ USER = 1001
 
 
 class Refusal(Exception):
+    """An error that the Bot API answers with."""
+
     def __init__(self, code, description, **parameters):
         self.body = {"ok": False, "error_code": code, "description": description}
         if parameters:
@@ -43,6 +45,8 @@ def complaint_about(text, entities):
 
 
 class FakeTelegram(Server):
+    """A Bot API server that keeps what is sent, and refuses what Telegram would."""
+
     def __init__(self):
         super().__init__()
         self.pending = []  # Updates not yet confirmed.
@@ -54,8 +58,11 @@ class FakeTelegram(Server):
         self.update_ids = itertools.count(500)
         self._message_ids = itertools.count(1)
         self._arrived = asyncio.Event()
-        self._poller = None
-        self.drafts, self.edits, self.documents, self.commands = [], [], [], []
+        self.poller = None  # Stands for the latest getUpdates call, once there has been one.
+        self.drafts = []
+        self.edits = []
+        self.documents = []
+        self.commands = []
         self.files = {}  # By id: the bytes, or a coroutine function that gives them.
         self.app.router.add_post("/bot{token}/{method}", self._call)
         self.app.router.add_get("/file/bot{token}/{id}", self._download)
@@ -108,7 +115,8 @@ class FakeTelegram(Server):
         return self.texts[before]
 
     async def _call(self, request):
-        method, fields = request.match_info["method"], dict(await request.post())
+        method = request.match_info["method"]
+        fields = dict(await request.post())
         try:
             if request.match_info["token"] != TOKEN:
                 raise Refusal(401, "Unauthorized")
@@ -158,6 +166,10 @@ class FakeTelegram(Server):
         self.webhook = False
         return True
 
+    @property
+    def _poller(self):
+        return self.poller
+
     async def getUpdates(self, offset=0, allowed_updates=None, **options):
         if self.webhook:
             raise Refusal(409, "Conflict: can't use getUpdates method while webhook is active")
@@ -165,12 +177,12 @@ class FakeTelegram(Server):
         for update in [u for u in self.pending if u["update_id"] < int(offset)]:
             self.on_confirm(update)
             self.pending.remove(update)
-        self._poller = me = object()
+        self.poller = me = object()
         if not self.pending:
             self._arrived.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._arrived.wait(), int(options.get("timeout", 0)))
-        if self._poller is not me:
+        if self.poller is not me:
             raise Refusal(409, "Conflict: terminated by other getUpdates request")
         return self.pending[:100]
 
@@ -196,10 +208,8 @@ class FakeTelegram(Server):
 
     async def editMessageText(self, chat_id, message_id, text, entities="[]"):
         self._require(not (complaint := complaint_about(text, json.loads(entities))), complaint)
-        sent, new = (
-            self._find(chat_id, message_id),
-            {"text": text, "entities": json.loads(entities)},
-        )
+        sent = self._find(chat_id, message_id)
+        new = {"text": text, "entities": json.loads(entities)}
         if sent | new == sent:
             raise Refusal(400, "Bad Request: message is not modified")
         sent |= new

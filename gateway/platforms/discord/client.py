@@ -19,11 +19,16 @@ log = logging.getLogger(__name__)
 
 _SECOND = 1_000 << 22  # In message ids, whose upper bits are a time in milliseconds.
 _OVERLAP = 5 * _SECOND  # Ids from different channels are only roughly in order.
-_CURSOR_STEP = 60 * _SECOND
-_TEXT_OPTION = 3
+_CURSOR_STEP = 60 * _SECOND  # The cursor is stored only once it has moved this far.
+_TEXT_OPTION = 3  # Discord's type for a slash command's argument that is a string.
 
 
 class Client(discord.Client):
+    """One connection to Discord, which queues arriving messages for `relay` to hand over.
+
+    `heard_at` is when Discord last showed that the connection is alive.
+    """
+
     def __init__(self, settings: DiscordSettings, clock: Clock, **options: Any) -> None:
         super().__init__(
             intents=discord.Intents(guilds=True, guild_messages=True, dm_messages=True),
@@ -63,8 +68,12 @@ class Client(discord.Client):
         self._arrivals.put_nowait(message)
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
-        """It has to be answered within three seconds, so that comes first."""
-        if not (self.host and (incoming := from_interaction(interaction))):
+        """Acknowledge a slash command or a button press, and then hand it over.
+
+        It has to be answered within three seconds, so that comes first.
+        """
+        incoming = from_interaction(interaction)
+        if not (self.host and incoming):
             return
         try:
             with translate_errors():
@@ -76,6 +85,7 @@ class Client(discord.Client):
                 await interaction.followup.send("You do not have access to this bot here.")
 
     async def publish(self, menu: list[MenuEntry]) -> None:
+        """Register the menu as slash commands."""
         try:
             with translate_errors():
                 commands = list(map(_slash_command, menu))
@@ -84,16 +94,25 @@ class Client(discord.Client):
             log.warning("Discord: the slash commands were not registered. %s", problem)
 
     async def relay(self, host: Host) -> None:
-        """Hand over messages in order. The cursor only moves past those that are stored."""
-        self.host, name = host, f"discord:{self.application_id}"
+        """Hand over messages in order, and after each gap in the connection those that were missed.
+
+        The cursor only moves past those that are stored.
+        """
+        self.host = host
+        name = f"discord:{self.application_id}"
         cursor = int(await host.cursor(name) or 0)
         if not cursor:
             cursor = self._id_now()
             await host.set_cursor(name, str(cursor))
         while True:
             arrived = await self._arrivals.get()
-            read_until = arrived.id if arrived else self._id_now()
-            for message in [arrived] if arrived else await self._missed(host, cursor - _OVERLAP):
+            if arrived:
+                read_until = arrived.id
+                messages = [arrived]
+            else:
+                read_until = self._id_now()
+                messages = await self._fetch_missed(host, cursor - _OVERLAP)
+            for message in messages:
                 if not (message.author.bot or message.is_system()):
                     await self._hand_over(message, host)
             if abs(read_until - cursor) > _CURSOR_STEP:
@@ -101,6 +120,7 @@ class Client(discord.Client):
                 await host.set_cursor(name, str(cursor))
 
     async def _hand_over(self, message: discord.Message, host: Host) -> None:
+        """Pass a message to the host. The first in a Discord thread quotes the thread's starter."""
         assert self.user
         if (
             message.guild
@@ -109,25 +129,32 @@ class Client(discord.Client):
         ):
             with suppress(Undeliverable), translate_errors():  # History comes without roles.
                 message.author = await message.guild.fetch_member(message.author.id)
-        thread, starter = message.channel, None
-        opened = f"discord-thread:{thread.id}"
-        if is_new := isinstance(thread, discord.Thread) and not await host.cursor(opened):
-            starter = await self._starter(thread, message)
+        channel = message.channel
+        opened = f"discord-thread:{channel.id}"
+        is_new = isinstance(channel, discord.Thread) and not await host.cursor(opened)
+        starter = await self._fetch_starter(channel, message) if is_new else None
         incoming = from_message(message, self.user, starter)
         if incoming and await host.receive(incoming) and is_new:
             await host.set_cursor(opened, "seen")
 
-    async def _starter(self, thread: Any, first: discord.Message) -> discord.Message | None:
-        """It has the thread's id. In a forum it is inside the thread, and otherwise beside it."""
-        for place in (thread.parent_id, thread.id) if first.id != thread.id else ():
+    async def _fetch_starter(self, thread: Any, first: discord.Message) -> discord.Message | None:
+        """The message that a Discord thread was opened on, unless that is `first` or is gone.
+
+        It has the thread's id. In a forum it is inside the thread, and otherwise beside it.
+        """
+        if first.id == thread.id:
+            return None
+        for place in (thread.parent_id, thread.id):
             with suppress(TryLater, Undeliverable), translate_errors():
                 return await self.get_partial_messageable(place).fetch_message(thread.id)
         return None
 
     def _id_now(self) -> int:
+        """The id that a message sent at this moment would have."""
         return discord.utils.time_snowflake(datetime.fromtimestamp(self._clock.now(), UTC))
 
-    async def _missed(self, host: Host, after: int) -> list[discord.Message]:
+    async def _fetch_missed(self, host: Host, after: int) -> list[discord.Message]:
+        """The messages after that id in every channel and known private chat, oldest first."""
         await self._guilds_known.wait()
         channels: list[discord.abc.Messageable] = [
             channel
@@ -148,13 +175,17 @@ class Client(discord.Client):
 
 
 class ShardedClient(Client, discord.AutoShardedClient):
+    """The client for a bot in so many servers that Discord demands several connections."""
+
     async def on_shard_ready(self, shard_id: int) -> None:
         await self.on_ready()
         self._arrivals.put_nowait(None)  # Its servers were not known at the last reading back.
 
 
 def _slash_command(entry: MenuEntry) -> Any:
-    word, required = entry.argument.strip("<>[]"), entry.argument.startswith("<")
+    """A menu entry as Discord's definition of a slash command."""
+    word = entry.argument.strip("<>[]")
+    required = entry.argument.startswith("<")
     option = {
         "type": _TEXT_OPTION,
         "name": word,

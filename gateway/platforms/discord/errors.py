@@ -13,11 +13,12 @@ _SHARDING_REQUIRED = 4011
 
 
 class NeedsShards(TryLater):
-    pass
+    """Discord's demand that the bot connect again with shards."""
 
 
 @contextmanager
 def translate_errors() -> Iterator[None]:
+    """Raise the library's errors as `TryLater`, `Undeliverable`, or one that ends listening."""
     try:
         yield
     except discord.LoginFailure:

@@ -8,26 +8,35 @@ import discord
 
 from gateway.envelopes import Attachment, Chat, Incoming, Quote
 
-INTERACTION = "interaction:"  # Opens a `reply_to` that holds an interaction's token.
+INTERACTION_PREFIX = "interaction:"  # Opens a `reply_to` that holds an interaction's token.
 
 
 def from_message(
     message: discord.Message, me: discord.ClientUser, starter: discord.Message | None = None
 ) -> Incoming | None:
+    """A message as an `Incoming`, or None if it is blank and not for us.
+
+    It is addressed to us if it is private, mentions the bot or replies to it. It quotes what it
+    forwards, or else what it replies to, or else `starter`.
+    """
     answered = message.reference.resolved if message.reference else None
     answered = answered if isinstance(answered, discord.Message) else None
     own_role = message.guild.self_role if message.guild else None  # It looks just like the bot.
     names = [f"!?{me.id}", *([f"&{own_role.id}"] if own_role else [])]
     mention = rf"<@(?:{'|'.join(names)})>"
-    said = _from(message.author, message.channel, str(message.id), message.created_at.timestamp())
+    said = _build_incoming(
+        message.author, message.channel, str(message.id), message.created_at.timestamp()
+    )
     to_us = me in message.mentions or (answered and answered.author.id == me.id)
     addressed = said.private or bool(to_us or re.search(mention, message.content))
-    text = _named(re.sub(rf"^\s*{mention}[,:]?", "", message.content).strip(), message)
+    text = _name_mentions(re.sub(rf"^\s*{mention}[,:]?", "", message.content).strip(), message)
     source = answered or starter
-    quoted = Quote(source.author.display_name, _readable(source)) if source else None
+    quoted = Quote(source.author.display_name, _text_with_embeds(source)) if source else None
     for forwarded in message.message_snapshots:
-        quoted = Quote("a forwarded message", _readable(forwarded))
-    attachments = _attachments(message) or (_attachments(source) if source and addressed else ())
+        quoted = Quote("a forwarded message", _text_with_embeds(forwarded))
+    attachments = _attachments(message)
+    if not attachments and source and addressed:
+        attachments = _attachments(source)
     if not (text or attachments or addressed):  # Without the intent, chatter arrives blank.
         return None
     return replace(
@@ -41,17 +50,21 @@ def from_message(
 
 
 def from_interaction(interaction: discord.Interaction) -> Incoming | None:
+    """A slash command or a button press as the command's text, or None if it is neither."""
     data: dict[str, Any] = dict(interaction.data or {})
     given = [str(option["value"]) for option in data.get("options", [])]
     text = data.get("custom_id") or " ".join([f"/{data.get('name')}", *given])
     if not (interaction.channel and text.startswith("/")):
         return None
     at = interaction.created_at.timestamp()
-    said = _from(interaction.user, interaction.channel, str(interaction.id), at)
-    return replace(said, text=text, reply_to=INTERACTION + interaction.token)
+    said = _build_incoming(interaction.user, interaction.channel, str(interaction.id), at)
+    return replace(said, text=text, reply_to=INTERACTION_PREFIX + interaction.token)
 
 
-def _from(user: discord.User | discord.Member, channel: Any, key: str, at: float) -> Incoming:
+def _build_incoming(
+    user: discord.User | discord.Member, channel: Any, key: str, at: float
+) -> Incoming:
+    """An `Incoming` with what messages and interactions share: who, where and when."""
     guild = getattr(channel, "guild", None)
     places = [channel.id, getattr(channel, "parent_id", None), guild and guild.id]
     private = channel.type is discord.ChannelType.private
@@ -69,12 +82,14 @@ def _from(user: discord.User | discord.Member, channel: Any, key: str, at: float
     )
 
 
-def _named(text: str, message: discord.Message) -> str:
+def _name_mentions(text: str, message: discord.Message) -> str:
+    """The text with each mention of a user, `<@123>`, as their name."""
     names = {str(user.id): f"@{user.display_name}" for user in message.mentions}
     return re.sub(r"<@!?(\d+)>", lambda found: names.get(found[1], found[0]), text)
 
 
-def _readable(message: discord.Message | discord.MessageSnapshot) -> str:
+def _text_with_embeds(message: discord.Message | discord.MessageSnapshot) -> str:
+    """A message's text, followed by that of its embeds."""
     lines = [message.content]
     for embed in message.embeds:
         fields = [f"{field.name}: {field.value}" for field in embed.fields]

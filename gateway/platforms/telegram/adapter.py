@@ -34,36 +34,42 @@ from gateway.platforms.base import Host, Part, Platform, TryLater, Undeliverable
 from gateway.platforms.markup import is_plain
 from gateway.platforms.markup.splitting import split_text
 from gateway.platforms.telegram.errors import BadToken, translate_errors
-from gateway.platforms.telegram.updates import KINDS, hand_over
+from gateway.platforms.telegram.updates import UPDATE_KINDS, hand_over
 from gateway.runtime.lanes import backoff
 
 log = logging.getLogger(__name__)
 
-_LONGEST_MESSAGE = 4_096
-_POLL_SECONDS = 30
-_POLL_MARGIN = 10
-_LONGEST_PAUSE = 10  # Between two tries, so that the end of an outage is soon noticed.
-_STALLED_SECONDS = 60
-_SEND_SECONDS = 30  # A send that times out may have arrived, so giving up early doubles replies.
-_UPLOAD_SECONDS = 120
-_CONNECTIONS = 8
-_DRAFT_PAUSE, _GROUP_PAUSE = 1.0, 4.0  # A group takes 20 messages a minute, edits included.
+_MAX_MESSAGE_LENGTH = 4_096
+_POLL_TIMEOUT = 30
+_POLL_MARGIN = 10  # How much longer than its timeout a poll may take before it counts as stalled.
+_MAX_RETRY_DELAY = 10  # So that the end of an outage is soon noticed.
+_STALL_TIMEOUT = 60
+_SEND_TIMEOUT = 30  # A send that times out may have arrived, so giving up early doubles replies.
+_UPLOAD_TIMEOUT = 120
+_MAX_PARALLEL_CALLS = 8
+_DRAFT_PAUSE = 1.0  # Between two previews in a private chat.
+_GROUP_PAUSE = 4.0  # A group takes 20 messages a minute, edits included.
 
 
 class Telegram(Platform):
+    """The adapter for Telegram's Bot API. It listens by long polling, or by webhook."""
+
     name = "telegram"
 
     def __init__(self, settings: TelegramSettings, clock: Clock = REAL_TIME) -> None:
         self._settings = settings
         self._clock = clock
-        self._slots = asyncio.Semaphore(_CONNECTIONS)
-        self._heard_at, self._trouble = clock.now(), "no poll has completed"
-        self._sending = _pool(_CONNECTIONS, _SEND_SECONDS)
-        self._polling = _pool(1, _POLL_MARGIN)
+        self._slots = asyncio.Semaphore(_MAX_PARALLEL_CALLS)
+        self._heard_at = clock.now()
+        self._last_problem = "no poll has completed"
+        self._sending = _build_pool(_MAX_PARALLEL_CALLS, _SEND_TIMEOUT)
+        self._polling = _build_pool(1, _POLL_MARGIN)
         self._bot = Bot(
             settings.token or "",
-            base_url=_address(settings.base_url, "/bot"),
-            base_file_url=_address(settings.base_file_url or _root(settings.base_url), "/file/bot"),
+            base_url=_api_url(settings.base_url, "/bot"),
+            base_file_url=_api_url(
+                settings.base_file_url or _server_root(settings.base_url), "/file/bot"
+            ),
             request=self._sending,
             get_updates_request=self._polling,
         )
@@ -75,7 +81,7 @@ class Telegram(Platform):
         return f"@{me.username}"
 
     def problem(self) -> str | None:
-        return self._trouble if self._clock.now() - self._heard_at > _STALLED_SECONDS else None
+        return self._last_problem if self._clock.now() - self._heard_at > _STALL_TIMEOUT else None
 
     async def listen(self, host: Host) -> None:
         for failures in count():
@@ -83,20 +89,27 @@ class Telegram(Platform):
                 log.info("Telegram: connected as %s.", await self.identify())
                 break
             except (TryLater, Undeliverable) as problem:
-                await self._ride_out(problem, failures)
+                await self._back_off(problem, failures)
         if not self._bot.bot.can_read_all_group_messages:
             log.info(
                 "Telegram: privacy mode is on, so in groups it gets only commands and replies."
             )
         menu = asyncio.create_task(self._publish_menu(host))
         try:
-            await (self._listen_by_webhook if self._settings.webhook_url else self._poll)(host)
+            if self._settings.webhook_url:
+                await self._listen_by_webhook(host)
+            else:
+                await self._poll(host)
         finally:
             menu.cancel()
 
     async def _publish_menu(self, host: Host) -> None:
+        """Register the commands in Telegram's menu.
+
+        The bot works without, so failure is ignored.
+        """
         with suppress(TryLater, Undeliverable):
-            async with self._call():
+            async with self._api_call():
                 await self._bot.set_my_commands([(each.name, each.summary) for each in host.menu])
 
     async def _listen_by_webhook(self, host: Host) -> None:
@@ -112,33 +125,40 @@ class Telegram(Platform):
                     self._settings, self._bot, lambda u: hand_over(u, self._bot, host), ready
                 )
             except (TryLater, Undeliverable) as problem:
-                await self._ride_out(problem, failures)
+                await self._back_off(problem, failures)
 
     async def _poll(self, host: Host) -> None:
-        # The offset is not stored: Telegram repeats what was not confirmed, and the inbox drops
-        # repeats. A stored one would go wrong, as ids restart at random after an idle week.
-        offset, failures = None, 0
+        """Fetch updates and hand them over, for ever. The next poll acknowledges them.
+
+        The offset is not stored: Telegram repeats what was not confirmed, and the inbox drops
+        repeats. A stored one would go wrong, as ids restart at random after an idle week.
+        """
+        offset = None
+        failures = 0
         while True:
             try:
-                updates = await self._updates(offset, patient=not failures)
+                updates = await self._fetch_updates(offset, full_wait=not failures)
             except (TryLater, Undeliverable) as problem:
                 await self._polling.shutdown()  # The connection may be dead without knowing it.
                 await self._polling.initialize()
-                await self._ride_out(problem, failures)
+                await self._back_off(problem, failures)
                 failures += 1
                 continue
-            self._heard_at, self._trouble = self._clock.now(), "polling has stalled"
+            self._heard_at = self._clock.now()
+            self._last_problem = "polling has stalled"
             for update in updates:
                 await hand_over(update, self._bot, host)
-            offset, failures = updates[-1].update_id + 1 if updates else None, 0
+            offset = updates[-1].update_id + 1 if updates else None
+            failures = 0
 
-    async def _updates(self, offset: int | None, patient: bool) -> tuple[Update, ...]:
+    async def _fetch_updates(self, offset: int | None, full_wait: bool) -> tuple[Update, ...]:
+        """Poll once. Without `full_wait` the poll is short, so that a recovery soon shows."""
         with translate_errors():
             try:
-                async with asyncio.timeout(_POLL_SECONDS + _POLL_MARGIN):
-                    seconds = _POLL_SECONDS if patient else min(_POLL_SECONDS, _POLL_MARGIN)
+                async with asyncio.timeout(_POLL_TIMEOUT + _POLL_MARGIN):
+                    seconds = _POLL_TIMEOUT if full_wait else min(_POLL_TIMEOUT, _POLL_MARGIN)
                     updates = await self._bot.get_updates(
-                        offset, timeout=seconds, allowed_updates=KINDS
+                        offset, timeout=seconds, allowed_updates=UPDATE_KINDS
                     )
             except TimeoutError as stall:
                 raise TryLater("polling has stalled") from stall
@@ -151,26 +171,28 @@ class Telegram(Platform):
                 raise TryLater("removed the bot's webhook, so that polling can work.") from conflict
         return updates
 
-    async def _ride_out(self, problem: TryLater | Undeliverable, failures: int) -> None:
+    async def _back_off(self, problem: TryLater | Undeliverable, failures: int) -> None:
+        """Log a failure and wait before the retry. A bad token is raised instead."""
         if isinstance(problem, BadToken):
             raise problem
-        self._trouble = str(problem)
+        self._last_problem = str(problem)
         log.log(logging.ERROR if self.problem() else logging.WARNING, "Telegram: %s", problem)
-        told = problem.seconds if isinstance(problem, TryLater) else None
-        await self._clock.sleep(told or min(backoff(failures), _LONGEST_PAUSE))
+        retry_after = problem.seconds if isinstance(problem, TryLater) else None
+        await self._clock.sleep(retry_after or min(backoff(failures), _MAX_RETRY_DELAY))
 
     @asynccontextmanager
-    async def _call(self) -> AsyncIterator[None]:
+    async def _api_call(self) -> AsyncIterator[None]:
+        """Hold one of the slots for calls, and translate the library's errors."""
         async with self._slots:
             with translate_errors():
                 yield
 
     def split(self, text: str, markdown: bool) -> list[Part]:
         if not markdown or is_plain(text):
-            return list(map(Part, split_text(text, _LONGEST_MESSAGE)))
+            return list(map(Part, split_text(text, _MAX_MESSAGE_LENGTH)))
         from gateway.platforms.markup.entities import with_entities
 
-        return [Part(part, entities) for part, entities in with_entities(text, _LONGEST_MESSAGE)]
+        return [Part(part, entities) for part, entities in with_entities(text, _MAX_MESSAGE_LENGTH)]
 
     async def send(self, chat_id: str, part: Part) -> str:
         options = _target(chat_id)
@@ -180,45 +202,46 @@ class Telegram(Platform):
         if part.buttons:
             row = [InlineKeyboardButton(label, callback_data=sent) for label, sent in part.buttons]
             options["reply_markup"] = InlineKeyboardMarkup([row])
-        async with self._call():
+        async with self._api_call():
             if part.data is None:
                 sent = await self._bot.send_message(**_content(part), **options)
             else:
                 file = InputFile(part.data, part.text)
                 sent = await self._bot.send_document(
-                    document=file, write_timeout=_UPLOAD_SECONDS, **options
+                    document=file, write_timeout=_UPLOAD_TIMEOUT, **options
                 )
         return str(sent.message_id)
 
     def preview_pause(self, chat_id: str) -> float:
-        return _GROUP_PAUSE if chat_id.startswith("-") else _DRAFT_PAUSE
+        return _GROUP_PAUSE if _is_group(chat_id) else _DRAFT_PAUSE
 
     async def draft(self, chat_id: str, part: Part) -> bool:
-        if private := not chat_id.startswith("-"):
-            number = zlib.crc32(part.key.encode()) >> 1 | 1
-            async with self._call():
-                await self._bot.send_message_draft(
-                    draft_id=number, **_content(part), **_target(chat_id)
-                )
-        return private
+        if _is_group(chat_id):
+            return False
+        preview_id = zlib.crc32(part.key.encode()) >> 1 | 1  # It has 31 bits, and is never zero.
+        async with self._api_call():
+            await self._bot.send_message_draft(
+                draft_id=preview_id, **_content(part), **_target(chat_id)
+            )
+        return True
 
     async def edit(self, chat_id: str, message_id: str, part: Part) -> None:
         place = {"chat_id": _target(chat_id)["chat_id"], "message_id": int(message_id)}
-        async with self._call():
+        async with self._api_call():
             await self._bot.edit_message_text(**_content(part), **place)
 
     async def delete(self, chat_id: str, message_id: str) -> None:
-        async with self._call():
+        async with self._api_call():
             await self._bot.delete_message(_target(chat_id)["chat_id"], int(message_id))
 
     async def download(self, attachment: Attachment) -> bytes:
         with translate_errors():
             file = await self._bot.get_file(attachment.place)
-            data = await file.download_as_bytearray(pool_timeout=_UPLOAD_SECONDS)
+            data = await file.download_as_bytearray(pool_timeout=_UPLOAD_TIMEOUT)
         return bytes(data)
 
     async def typing(self, chat_id: str) -> None:
-        async with self._call():
+        async with self._api_call():
             await self._bot.send_chat_action(action="typing", **_target(chat_id))
 
     async def close(self) -> None:
@@ -226,31 +249,39 @@ class Telegram(Platform):
         await self._polling.shutdown()
 
 
-def _pool(connections: int, seconds: float) -> HTTPXRequest:
-    """Twice the slots, so that downloads do not starve replies."""
+def _build_pool(calls: int, timeout: float) -> HTTPXRequest:
+    """A pool with two connections for each call, so that downloads do not starve replies."""
     return HTTPXRequest(
-        2 * connections,
-        read_timeout=seconds,
+        2 * calls,
+        read_timeout=timeout,
         connect_timeout=10,
-        pool_timeout=seconds,
+        pool_timeout=timeout,
         httpx_kwargs=client_options(),
     )
 
 
-def _root(url: str | None) -> str | None:
+def _server_root(url: str | None) -> str | None:
+    """A Bot API server's address without its `/bot`."""
     return url and url.rstrip("/").removesuffix("/bot")
 
 
-def _address(url: str | None, path: str) -> str:
+def _api_url(url: str | None, path: str) -> str:
+    """The address to use, by default Telegram's own. `path` is added if it has none."""
     url = (url or "https://api.telegram.org").rstrip("/")
     return url if urlsplit(url).path else url + path
 
 
+def _is_group(chat_id: str) -> bool:
+    return chat_id.startswith("-")
+
+
 def _target(chat_id: str) -> dict[str, Any]:
+    """The library's arguments for a chat, whose id may end in a slash and a topic's."""
     chat, _, topic = chat_id.partition("/")
     return {"chat_id": int(chat), "message_thread_id": int(topic) if topic else None}
 
 
 def _content(part: Part) -> dict[str, Any]:
+    """The library's arguments for a part's text and formatting."""
     entities = [MessageEntity(**entity) for entity in part.entities]
     return {"text": part.text, "entities": entities or None}

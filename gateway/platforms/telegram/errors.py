@@ -14,11 +14,15 @@ os.environ.setdefault("PTB_TIMEDELTA", "1")  # The library warns unless duration
 
 
 class BadToken(ThreadkeepError, TryLater):
-    """Listening ends, and replies wait in the outbox for a token that works."""
+    """Telegram's refusal of the token. Listening ends, and replies wait for a token that works."""
 
 
 @contextmanager
 def translate_errors() -> Iterator[None]:
+    """Raise the library's errors as `TryLater` or `Undeliverable`.
+
+    An edit that changes nothing counts as a success.
+    """
     try:
         yield
     except error.InvalidToken:

@@ -11,15 +11,17 @@ from gateway.envelopes import Attachment, Chat, Incoming, Quote
 from gateway.platforms.base import Host, TryLater, Undeliverable
 from gateway.platforms.telegram.errors import translate_errors
 
-KINDS = ["message", "callback_query"]
+UPDATE_KINDS = ["message", "callback_query"]
 
-_MAY_BE_SPLIT = 3_900  # Clients cut a paste at 4,096 characters, or at a line's end before that.
+# Clients cut a paste at 4,096 characters, or at a line's end before that.
+_MIN_SPLIT_LENGTH = 3_900
 _ANONYMOUS_ADMIN = 1087968824  # It is marked as a bot, and is a person.
 
 
 async def hand_over(update: Update, bot: Bot, host: Host) -> None:
+    """Pass one update to the host: a button press, a group's new id, or a message."""
     if press := update.callback_query:
-        if incoming := _press(press):
+        if incoming := _from_button_press(press):
             await host.receive(incoming)
         with suppress(TryLater, Undeliverable), translate_errors():
             await press.answer()
@@ -28,11 +30,12 @@ async def hand_over(update: Update, bot: Bot, host: Host) -> None:
         new = message.migrate_to_chat_id or message.chat.id
         if old != new:
             await host.move(Chat("telegram", str(old)), Chat("telegram", str(new)))
-        elif incoming := _message(message, bot, update.update_id):
+        elif incoming := _from_message(message, bot, update.update_id):
             await host.receive(incoming)
 
 
-def _from(user: User, message: Message, key: str, text: str) -> Incoming:
+def _build_incoming(user: User, message: Message, key: str, text: str) -> Incoming:
+    """An `Incoming` with what messages and button presses share: who, where and when."""
     topic = f"/{message.message_thread_id}" if message.is_topic_message else ""
     private = message.chat.type == "private"
     return Incoming(
@@ -49,16 +52,23 @@ def _from(user: User, message: Message, key: str, text: str) -> Incoming:
     )
 
 
-def _press(press: CallbackQuery) -> Incoming | None:
+def _from_button_press(press: CallbackQuery) -> Incoming | None:
+    """A button press as the command that the button carries, or None if it carries none."""
     if not (isinstance(press.message, Message) and (press.data or "").startswith("/")):
         return None
-    pressed = _from(press.from_user, press.message, f"press:{press.id}", press.data or "")
+    pressed = _build_incoming(press.from_user, press.message, f"press:{press.id}", press.data or "")
     return replace(pressed, sent_at=REAL_TIME.now())
 
 
-def _message(message: Message, bot: Bot, update_id: int) -> Incoming | None:
-    user, attachments = message.from_user, _attachments(message)
-    text = whole = _text(message)
+def _from_message(message: Message, bot: Bot, update_id: int) -> Incoming | None:
+    """A message as an `Incoming`, or None if it is empty, from a bot or for another bot.
+
+    It is addressed to us if it is private, mentions the bot or replies to it. A leading mention is
+    removed. A forward becomes a quotation, as it is not the sender's own words.
+    """
+    user = message.from_user
+    attachments = _attachments(message)
+    text = whole = _text_with_links(message)
     if not user or (user.is_bot and user.id != _ANONYMOUS_ADMIN) or not (text or attachments):
         return None
     mention = re.compile(rf"@{re.escape(bot.username)}\b", re.IGNORECASE)
@@ -70,40 +80,46 @@ def _message(message: Message, bot: Bot, update_id: int) -> Incoming | None:
     text = re.sub(rf"(?i)^(/\w+)?{mention.pattern}[,:]?", r"\1", text).lstrip() or text
     quoted = _quote(message, answered) if answered else None
     if message.forward_origin:
-        text, quoted = "", Quote("a forwarded message", whole) if whole else None
+        text = ""
+        quoted = Quote("a forwarded message", whole) if whole else None
     if re.match(r"/\w+@\w+", text):  # A command for another bot.
         return None
+    if not attachments and answered and addressed:
+        attachments = _attachments(answered)
     return replace(
-        _from(user, message, f"{update_id}:{message.chat.id}:{message.message_id}", text),
+        _build_incoming(user, message, f"{update_id}:{message.chat.id}:{message.message_id}", text),
         addressed=addressed,
         quoted=quoted,
-        attachments=attachments or (_attachments(answered) if answered and addressed else ()),
+        attachments=attachments,
         album=message.media_group_id or "",
-        may_continue=len(whole.encode("utf-16-le", "replace")) >= 2 * _MAY_BE_SPLIT,
+        may_continue=len(whole.encode("utf-16-le", "replace")) >= 2 * _MIN_SPLIT_LENGTH,
     )
 
 
-def _text(message: Message) -> str:
-    """With the addresses that hide behind its links."""
+def _text_with_links(message: Message) -> str:
+    """A message's text or caption, followed by the addresses that hide behind its links."""
     entities = (*message.entities, *message.caption_entities)
     links = [f"({entity.url})" for entity in entities if entity.url]
     return " ".join(filter(None, [message.text or message.caption, *links]))
 
 
 def _quote(message: Message, answered: Message) -> Quote | None:
-    text = message.quote.text if message.quote else _text(answered)
+    """What a reply quotes: the passage that was selected, or else the whole message."""
+    text = message.quote.text if message.quote else _text_with_links(answered)
     speaker = answered.from_user.full_name if answered.from_user else "someone"
     return Quote(speaker, text) if text else None
 
 
 def _attachments(message: Message) -> tuple[Attachment, ...]:
+    """A message's attachment, if any. A kind that cannot be read is only named."""
     if message.photo:
         photo = max(message.photo, key=lambda size: size.width)
         return (Attachment("photo", "photo.jpg", photo.file_id, photo.file_size or 0),)
     if sound := message.voice or message.audio:
         name = getattr(sound, "file_name", None) or ("voice.ogg" if message.voice else "audio.mp3")
         return (Attachment("voice", name, sound.file_id, sound.file_size or 0),)
-    if (file := message.document) and not message.animation:
+    file = message.document
+    if file and not message.animation:
         return (Attachment("file", file.file_name or "file", file.file_id, file.file_size or 0),)
     if other := message.effective_attachment:
         what = f"{type(other).__name__.lower()} {getattr(other, 'emoji', None) or ''}"

@@ -13,28 +13,30 @@ from agent.redaction import register_secret
 from gateway.config.platforms import TelegramSettings
 from gateway.config.values import host_and_port
 from gateway.platforms.telegram.errors import translate_errors
-from gateway.platforms.telegram.updates import KINDS
+from gateway.platforms.telegram.updates import UPDATE_KINDS
 
-_HEADER = "X-Telegram-Bot-Api-Secret-Token"
+_SECRET_HEADER = "X-Telegram-Bot-Api-Secret-Token"
 
 
 async def serve_webhook(
     settings: TelegramSettings,
     bot: Bot,
-    take: Callable[[Update], Awaitable[None]],
+    on_update: Callable[[Update], Awaitable[None]],
     on_ready: Callable[[], None],
 ) -> None:
-    register_secret(secret := settings.webhook_secret or secrets.token_urlsafe(32))
+    """Listen, register the webhook with Telegram, and pass on its updates until cancelled."""
+    secret = settings.webhook_secret or secrets.token_urlsafe(32)
+    register_secret(secret)
 
     async def receive(request: web.Request) -> web.Response:
-        given = request.headers.get(_HEADER, "").encode(errors="replace")
+        given = request.headers.get(_SECRET_HEADER, "").encode(errors="replace")
         if not hmac.compare_digest(given, secret.encode()):
             raise web.HTTPForbidden
         try:
             update = Update.de_json(await request.json(), bot)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             raise web.HTTPBadRequest from None
-        await take(update)
+        await on_update(update)
         return web.Response()
 
     app = web.Application()
@@ -51,7 +53,7 @@ async def serve_webhook(
             ) from error
         with translate_errors():
             await bot.set_webhook(
-                settings.webhook_url or "", secret_token=secret, allowed_updates=KINDS
+                settings.webhook_url or "", secret_token=secret, allowed_updates=UPDATE_KINDS
             )
         on_ready()
         await asyncio.Event().wait()

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from agent.messages import tool_call
-from agent.redaction import redact, register_secret
+from agent.redaction import register_secret
 from agent.tools.files import file_tools
 from agent.tools.registry import ToolRegistry
 
@@ -51,25 +51,6 @@ async def test_a_configured_secret_never_comes_back_from_a_tool(run):
     register_secret("tok-123456")
     await run("write_file", path="k", content="tok-123456")
     assert (await run("read_file", path="k"))["content"] == "[REDACTED]"
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        (
-            "POST /bot7000000002:AAFakeTokenFakeTokenFakeTokenFakeTo/getMe",
-            "POST /bot[REDACTED]/getMe",
-        ),
-        ("postgres://app:pa55word@db/app", "postgres://app:[REDACTED]@db/app"),
-        ('{"api_key": "abcdef123456"}', '{"api_key": "[REDACTED]"}'),
-        ("密钥是sk-proj-abcdefghijklmnop1234。", "密钥是[REDACTED]。"),
-        ("my password is hunter22", "my password is [REDACTED]"),
-        ("the token is expired; see task-management-dashboard-v2", None),
-        ("commit 3f9a1c0d2b at http://localhost:8080/a", None),
-    ],
-)
-def test_what_looks_like_a_secret_is_masked_and_the_rest_is_not(text, shown):
-    assert redact(text) == (shown or text)
 
 
 async def test_an_edit_needs_text_that_occurs_once_and_keeps_the_line_ends(run, tmp_path):

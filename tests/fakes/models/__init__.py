@@ -26,7 +26,10 @@ def echo(seen):
 
 
 class FakeModel(Server):
-    """Each step of a script is a text, a `Say`, a `Fail`, or a function of the request."""
+    """A model server that follows a script.
+
+    Each step of a script is a text, a `Say`, a `Fail`, or a function of the request.
+    """
 
     def __init__(self, window=200_000, clock=None):
         super().__init__()
@@ -36,8 +39,10 @@ class FakeModel(Server):
         self.thinks = False
         self.keeps_only = None  # Cuts the prompt silently, as Ollama does.
         self.pages = {}  # Answers to GET, by path, in place of the usual model list.
-        self.script, self.otherwise = [], echo
-        self.summary_script, self.summary = [], SUMMARY
+        self.script = []
+        self.otherwise = echo
+        self.summary_script = []
+        self.summary = SUMMARY
         self.facts = "## New Facts"
         self.requests = []
         self.keys = {KEY, ""}

@@ -73,7 +73,8 @@ def _merged(messages):
 
 
 def _check_pairing(turns):
-    open_ids, used = [], set()
+    open_ids = []
+    used = set()
     for _, parts in turns:
         results = [part["tool_use_id"] for part in parts if part["type"] == "tool_result"]
         require(set(results) <= set(open_ids), "unexpected `tool_use_id` in `tool_result`")

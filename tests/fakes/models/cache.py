@@ -10,6 +10,8 @@ SMALLEST = 512
 
 
 class PrefixCache:
+    """A provider's prompt cache: the prefixes that it holds, each until its TTL runs out."""
+
     def __init__(self, clock):
         self._clock = clock
         self._entries = {}  # By the prefix's hash: when it lapses, and its lifetime.
@@ -18,7 +20,8 @@ class PrefixCache:
         marks = {i: b.marker.get("ttl", "5m") for i, b in enumerate(seen.blocks) if b.marker}
         require(len(marks) <= 4, "A maximum of 4 blocks with cache_control may be provided")
         require([*marks.values()] == sorted(marks.values()), "1h must not come after 5m")
-        digest, keys = hashlib.sha256(seen.body["model"].encode()), []
+        digest = hashlib.sha256(seen.body["model"].encode())
+        keys = []
         for block in seen.prefix:
             digest.update(repr(block).encode())
             keys.append(digest.hexdigest())

@@ -33,7 +33,8 @@ def read(body, headers):
     open_ids = []
     for message in body["messages"]:
         require(set(message) <= KEYS, f"unknown keys {set(message) - KEYS}")
-        role, content = message["role"], message.get("content")
+        role = message["role"]
+        content = message.get("content")
         if role == "tool":
             require(message["tool_call_id"] in open_ids, "a tool message must answer a call")
             open_ids.remove(message["tool_call_id"])

@@ -43,10 +43,8 @@ def read(body, headers):
                 open_ids.remove(item["call_id"])
                 blocks.append(Block("result", item["output"]))
             case "message":
-                kind, content = (
-                    "output_text" if item["role"] == "assistant" else "input_text",
-                    item["content"],
-                )
+                kind = "output_text" if item["role"] == "assistant" else "input_text"
+                content = item["content"]
                 for part in (
                     [{"type": kind, "text": content}] if isinstance(content, str) else content
                 ):
@@ -65,7 +63,8 @@ def compacts(seen):
 
 
 def events(seen, say, ids):
-    model, items = seen.body["model"], []
+    model = seen.body["model"]
+    items = []
     if compacts(seen):
         sealed = f"folded by {model} {next(ids)}"
         items.append({"type": "compaction", "id": f"cmp_{next(ids)}", "encrypted_content": sealed})

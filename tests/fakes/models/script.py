@@ -31,6 +31,8 @@ def count_tokens(text):
 
 @dataclass
 class Say:
+    """A step of a script: a reply, and any way in which its stream goes wrong."""
+
     text: str = ""
     calls: list = field(default_factory=list)  # (name, arguments as a dict or as raw text)
     cut_off: bool = False  # Ends at the output limit.
@@ -50,6 +52,8 @@ def call(name, **arguments):
 
 @dataclass
 class Fail(Exception):
+    """A step of a script: an HTTP error in place of a reply."""
+
     status: int
     body: object = None
     headers: dict = field(default_factory=dict)
@@ -66,6 +70,8 @@ def require(condition, complaint):
 
 @dataclass
 class Block:
+    """One piece of a prompt, in the same terms whichever protocol carried it."""
+
     role: str  # tools, system, user, assistant, call or result
     text: str
     marker: dict | None = None

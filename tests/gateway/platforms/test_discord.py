@@ -135,7 +135,7 @@ async def test_a_slash_command_is_deferred_first_and_answered_later(
 
 
 async def test_a_silent_gateway_is_unhealthy_and_is_replaced(discord, running, clock, monkeypatch):
-    monkeypatch.setattr("gateway.platforms.discord.adapter._WATCH_SECONDS", 0.01)
+    monkeypatch.setattr("gateway.platforms.discord.adapter._WATCHDOG_INTERVAL", 0.01)
     async with running() as host:
         await discord.ask("before")
         discord.frozen = True
@@ -149,7 +149,8 @@ async def test_a_conversation_under_simcord(home, model, clock):
     home.env_file.write_text("DISCORD_BOT_TOKEN=unused")
     config = configure(home, model)
     platform = Discord(config.settings.discord, clock)
-    async with simcord.run(client := platform._client) as world:
+    client = platform.client
+    async with simcord.run(client) as world:
         guild = world.create_guild()
         channel, ada = (
             guild.create_text_channel("general"),
@@ -157,7 +158,7 @@ async def test_a_conversation_under_simcord(home, model, clock):
         )
         config.settings.discord.allowed_users.append("@ada")
         async with open_gateway(config, [platform], print, clock=clock) as host:
-            platform._logged_in.set()
+            platform.logged_in.set()
             relay = asyncio.create_task(client.relay(host))
             await client.publish(host.menu)
             model.script = ["| a | b |\n|-|-|\n| 1 | 2 |"]
