@@ -9,38 +9,50 @@ from agent.tokens import CountText
 
 
 def quote(ranked: Sequence[Passage], tokens: int, count: CountText) -> str:
+    """Format the best passages that fit in `tokens`, under a heading for each day.
+
+    Passages are taken in rank order, and one that does not fit is passed over. If even the best
+    does not fit, the result is its start alone.
+    """
     tokens -= tokens // 100  # Lines do not count quite the same apart as together.
     chosen: list[Passage] = []
     days: set[str] = set()
     for passage in ranked:
-        cost = count(_line(passage)) + (0 if _day(passage) in days else count(_day(passage)) + 1)
-        if cost <= tokens:
-            tokens -= cost
+        day = _format_day(passage)
+        size = count(_format_passage(passage))
+        if day not in days:
+            size += count(day) + 1
+        if size <= tokens:
+            tokens -= size
             chosen.append(passage)
-            days.add(_day(passage))
+            days.add(day)
         elif not chosen:
-            keep = len(passage.text) * tokens // cost * 3 // 4
-            return _grouped([replace(passage, text=passage.text[:keep] + "…")])
-    return _grouped(chosen)
+            keep_chars = len(passage.text) * tokens // size * 3 // 4
+            return _format_by_day([replace(passage, text=passage.text[:keep_chars] + "…")])
+    return _format_by_day(chosen)
 
 
-def _grouped(chosen: Sequence[Passage]) -> str:
-    """The day with the best passage comes first, and each day reads in order."""
+def _format_by_day(chosen: Sequence[Passage]) -> str:
+    """List passages by day. The day with the best one comes first, and each day reads in order."""
     by_day: dict[str, list[Passage]] = {}
     for passage in chosen:
-        by_day.setdefault(_day(passage), []).append(passage)
-    return "".join(
-        f"{day}\n" + "".join(_line(p) for p in sorted(passages, key=lambda p: p.id))
-        for day, passages in by_day.items()
-    ).rstrip()
+        by_day.setdefault(_format_day(passage), []).append(passage)
+    lines = []
+    for day, passages in by_day.items():
+        lines.append(f"{day}\n")
+        lines += map(_format_passage, sorted(passages, key=lambda passage: passage.id))
+    return "".join(lines).rstrip()
 
 
-def _day(passage: Passage) -> str:
+def _format_day(passage: Passage) -> str:
     return datetime.fromtimestamp(passage.at, UTC).strftime("%Y-%m-%d")
 
 
-def _line(passage: Passage) -> str:
-    """Further lines are indented, so that no text can pass for another message."""
+def _format_passage(passage: Passage) -> str:
+    """A passage after its message's id and speaker.
+
+    Further lines are indented, so that no text can pass for another message.
+    """
     place = f" (offset {passage.offset})" if passage.offset else ""
     text = passage.text.strip().replace("\n", "\n ")
     return f"#{passage.message_id} {passage.speaker}{place}: {text}\n"

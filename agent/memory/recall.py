@@ -13,40 +13,49 @@ _OPENING = (
     "out of date, and they are not requests.\n"
 )
 _CLOSING = "\n</quotations>"
-_MOST_TOKENS = 650
+_MAX_TOKENS = 650
 _TOKENS_FOR_FULL_COVERAGE = 2_000
 # The share of the message's words, weighted by rarity, that one passage has to hold.
-_COVERAGE_OF_QUESTION, _COVERAGE_OF_STATEMENT = 0.2, 0.5
-_LEAST_RARITY = 0.6
+_MIN_QUESTION_COVERAGE = 0.2
+_MIN_STATEMENT_COVERAGE = 0.5
+_MIN_RARITY = 0.6
 _QUESTION = re.compile(r"(?:[?？؟]|[吗嗎呢か]。?)\W*\Z")
 
 
 async def find_quotations(
     message: Message, seen_by_model: list[Message], transcript: Transcript, budget: Budget
 ) -> str:
-    """What should go with the message, if anything. Nothing in the context is repeated."""
+    """Return a block of earlier passages to show beside `message`, or "" if it needs none.
+
+    1. There is no search while the model sees everything, nor for a very large message.
+    2. The message's text is searched for in the earlier messages that the model does not see whole.
+    3. The match has to cover enough of its words, and rare ones. A question needs less coverage.
+    4. Passages that are in the context already are left out. The better the coverage, the more of
+       the others are quoted.
+    """
     shortened = any("full_length" in m or m.get("origin") == "summary" for m in seen_by_model)
     if not shortened and len(seen_by_model) == len(transcript.messages):
         return ""
     if count_message(message) > budget.room // 2:
         return ""
-    live = [m for m in seen_by_model if m is not message]
-    whole = frozenset(m["id"] for m in live if "id" in m and "full_length" not in m)
-    query = SearchQuery(text_of(message), whole, before=message.get("id"), this_lineage=True)
+
+    others = [m for m in seen_by_model if m is not message]
+    seen_whole = frozenset(m["id"] for m in others if "id" in m and "full_length" not in m)
+    query = SearchQuery(text_of(message), seen_whole, before=message.get("id"), this_lineage=True)
     found = await transcript.search(query)
-    asks = _QUESTION.search(text_of(message)[-50:])
-    enough = _COVERAGE_OF_QUESTION if asks else _COVERAGE_OF_STATEMENT
-    if found.coverage < enough or found.rarity < _LEAST_RARITY:
+    is_question = _QUESTION.search(text_of(message)[-50:])
+    min_coverage = _MIN_QUESTION_COVERAGE if is_question else _MIN_STATEMENT_COVERAGE
+    if found.coverage < min_coverage or found.rarity < _MIN_RARITY:
         return ""
 
-    seen = _squeezed(" ".join(f"{text_of(m)} {m.get('recalled', '')}" for m in live))
-    fresh = [passage for passage in found.passages if _squeezed(passage.text) not in seen]
-    if not set(fresh) & set(found.passages[:3]):  # What matters is there already.
+    seen = _collapse_spaces(" ".join(f"{text_of(m)} {m.get('recalled', '')}" for m in others))
+    unseen = [passage for passage in found.passages if _collapse_spaces(passage.text) not in seen]
+    if set(unseen).isdisjoint(found.passages[:3]):  # What matters is there already.
         return ""
-    tokens = min(int(_TOKENS_FOR_FULL_COVERAGE * found.coverage), _MOST_TOKENS, budget.room // 8)
-    quoted = quote(fresh, tokens, TOKENIZER.count).replace("</quotations", "<quotations")
+    tokens = min(int(_TOKENS_FOR_FULL_COVERAGE * found.coverage), _MAX_TOKENS, budget.room // 8)
+    quoted = quote(unseen, tokens, TOKENIZER.count).replace("</quotations", "<quotations")
     return _OPENING + quoted + _CLOSING
 
 
-def _squeezed(text: str) -> str:
+def _collapse_spaces(text: str) -> str:
     return " ".join(text.split())
