@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -21,41 +21,54 @@ __all__ = ["call_llm"]
 
 @dataclass(frozen=True)
 class _Host:
+    """Where `call_llm` sends a request: a summariser, and the event loop that it runs on."""
+
     summariser: Summariser
     loop: asyncio.AbstractEventLoop
 
 
-_session: ContextVar[_Host | None] = ContextVar("auxiliary_host", default=None)
-_standby: list[_Host] = []
+_session_host: ContextVar[_Host | None] = ContextVar("auxiliary_host", default=None)
+_default_hosts: list[_Host] = []
 
 
 @contextmanager
 def use_summariser(summariser: Summariser | None) -> Iterator[None]:
     """Within this, `call_llm` reaches one session's summary model."""
-    token = _session.set(_Host(summariser, asyncio.get_running_loop()) if summariser else None)
+    host = _Host(summariser, asyncio.get_running_loop()) if summariser else None
+    token = _session_host.set(host)
     try:
         yield
     finally:
-        _session.reset(token)
+        _session_host.reset(token)
 
 
 @contextmanager
 def use_default_summariser(summariser: Summariser) -> Iterator[None]:
-    """For calls from threads that an engine starts itself, which belong to no session."""
-    _standby.append(host := _Host(summariser, asyncio.get_running_loop()))
+    """Within this, `call_llm` reaches this summary model when it is called outside any session.
+
+    That is the case in threads that an engine starts itself.
+    """
+    host = _Host(summariser, asyncio.get_running_loop())
+    _default_hosts.append(host)
     try:
         yield
     finally:
-        _standby.remove(host)
+        _default_hosts.remove(host)
 
 
-def _host() -> _Host:
-    host = _session.get() or next(iter(_standby), None)
-    with suppress(RuntimeError):  # On the host's own loop, waiting would never end.
-        host = None if host and asyncio.get_running_loop() is host.loop else host
-    if host is None:
+def _find_host() -> _Host:
+    """The session's host, or else the default. On its own loop, waiting for it would never end."""
+    host = _session_host.get() or next(iter(_default_hosts), None)
+    if host is None or _is_running_on(host.loop):
         raise ThreadkeepError("call_llm works only inside an engine's plain (not async) methods.")
     return host
+
+
+def _is_running_on(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:  # This thread has no loop.
+        return False
 
 
 def call_llm(
@@ -72,15 +85,15 @@ def call_llm(
 
     `temperature` is accepted and not sent, because current models refuse it.
     """
-    host = _host()
-    asked = host.summariser.model
-    if model and model != asked.name:
-        asked = Model(replace(asked.endpoint, model=model), asked.limits)
-    request = Request(repair(messages), max_tokens=max_tokens or asked.limits.window // 4)
-    call = asyncio.wait_for(host.summariser.ask(asked, request), timeout)
+    host = _find_host()
+    chosen = host.summariser.model
+    if model and model != chosen.name:
+        chosen = Model(replace(chosen.endpoint, model=model), chosen.limits)
+    request = Request(repair(messages), max_tokens=max_tokens or chosen.limits.window // 4)
+    call = asyncio.wait_for(host.summariser.ask(chosen, request), timeout)
     reply = asyncio.run_coroutine_threadsafe(call, host.loop).result()
     choice = SimpleNamespace(
         message=SimpleNamespace(role="assistant", content=redact(reply.text)),
         finish_reason="length" if reply.stop == "length" else "stop",
     )
-    return SimpleNamespace(choices=[choice], model=asked.name, usage=reply.usage)
+    return SimpleNamespace(choices=[choice], model=chosen.name, usage=reply.usage)

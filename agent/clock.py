@@ -5,6 +5,8 @@ import time
 
 
 class Clock:
+    """The wall clock and sleeping. Tests and replays pass a subclass that needs no real time."""
+
     def now(self) -> float:
         return time.time()
 

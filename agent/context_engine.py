@@ -9,10 +9,10 @@ from agent.messages import Json, Message
 
 
 class ContextEngine(ABC):
-    """One instance serves one session.
+    """The base class of context engines, which decide when and how a history is compacted.
 
-    Messages are dicts in OpenAI chat form, system message first. `compress` and
-    `handle_tool_call` may be coroutines; plain ones run in a thread.
+    One instance serves one session. Messages are dicts in OpenAI chat form, system message first.
+    `compress` and `handle_tool_call` may be coroutines; plain ones run in a thread.
     """
 
     last_prompt_tokens: int = 0
@@ -36,7 +36,7 @@ class ContextEngine(ABC):
 
     @abstractmethod
     def should_compress(self, prompt_tokens: int | None = None) -> bool:
-        """Asked before each model call."""
+        """Whether a prompt of that size should be compacted. Asked before each model call."""
 
     @abstractmethod
     def compress(
@@ -56,7 +56,10 @@ class ContextEngine(ABC):
         provider: str = "",
         api_mode: str = "",
     ) -> None:
-        """Called at the start and on every switch. An engine that overrides it owns its policy."""
+        """Take note of the model and its window, at the start and on every switch.
+
+        An engine that overrides this sets its own threshold.
+        """
         self.context_length = context_length
         self.threshold_tokens = int(context_length * self.threshold_percent)
 
@@ -65,9 +68,11 @@ class ContextEngine(ABC):
         return []
 
     def handle_tool_call(self, name: str, args: Json, **kwargs: Any) -> str | Awaitable[str]:
+        """Run one of the engine's own tools, and return the result that the model reads."""
         return json.dumps({"error": f"{self.name} has no tool named {name}"})
 
     def get_status(self) -> Json:
+        """The engine's figures: how full the window is, and how often it has compacted."""
         used = 100 * self.last_prompt_tokens / self.context_length if self.context_length else 0
         return {
             "last_prompt_tokens": self.last_prompt_tokens,
@@ -84,5 +89,6 @@ class ContextEngine(ABC):
         """Called when the session is left."""
 
     def on_session_reset(self) -> None:
+        """Forget the session's counts."""
         self.last_prompt_tokens = self.last_completion_tokens = self.last_total_tokens = 0
         self.compression_count = 0

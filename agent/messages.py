@@ -9,18 +9,25 @@ Json = dict[str, Any]
 
 
 class Function(TypedDict):
+    """The tool that a call names, and its arguments as JSON text."""
+
     name: str
     arguments: str
 
 
 class ToolCall(TypedDict):
+    """The model's request to run a tool. The result quotes its `id` as `tool_call_id`."""
+
     id: str
     type: str
     function: Function
 
 
 class ProviderData(TypedDict, total=False):
-    """What a server wants back with its own reply. It goes to nobody else."""
+    """The opaque part of a reply, such as signed reasoning, that its server wants back.
+
+    It is sent to that server, the `issuer`, and to nobody else.
+    """
 
     issuer: Required[str]
     items: list[Json]  # The reply exactly as it came, sent in place of content and tool calls.
@@ -31,15 +38,15 @@ class ProviderData(TypedDict, total=False):
 
 
 class Extracts(TypedDict, total=False):
-    """What code keeps of the messages that a summary replaces. Each list has the best first."""
+    """The parts of a summary that code builds in lean mode. Each list has the best first."""
 
     identifiers: list[tuple[str, float]]  # Each with its score.
     ledger: list[tuple[str, int]]  # Each action, and how often it was taken.
-    words: list[str]
+    words: list[str]  # The opening of each of the user's earlier requests.
 
 
 class Standing(TypedDict):
-    """What holds for a conversation whatever happens to its messages."""
+    """A conversation's pinned rules, goal, persona and facts, which outlast any compaction."""
 
     pins: list[str]
     goal: str
@@ -52,16 +59,23 @@ NO_STANDING = Standing(pins=[], goal="", persona="", facts=[], forgotten=0)
 
 
 class SummaryData(TypedDict):
-    """What a summary hands on to the next compaction."""
+    """The parts that a summary is rendered from, which it hands on to the next compaction."""
 
     body: str  # The model's part, without the parts that code writes.
     digest: NotRequired[list[str]]  # Lines that stand in for what no model has summarised yet.
     gap: NotRequired[list[int]]  # The first and last id of those messages.
-    traces: NotRequired[Extracts]
+    traces: NotRequired[Extracts]  # The extracts, under the key that stored messages have.
     nodes: NotRequired[list[int]]  # The unmerged nodes of the lossless engine, oldest first.
 
 
 class Message(TypedDict, total=False):
+    """One message of a conversation.
+
+    The first group of keys is OpenAI's chat form. The second is ours: a provider folds those into
+    the content or leaves them out. A "stand-in" is a shortened copy that the model sees in place of
+    the stored original.
+    """
+
     role: Required[str]
     content: str | list[Json] | None
     tool_calls: list[ToolCall]
@@ -87,7 +101,7 @@ class Message(TypedDict, total=False):
     provider_data: ProviderData
 
 
-Round = list[Message]
+Round = list[Message]  # One message, followed by the results of any tool calls that it makes.
 
 
 def text_of(message: Message) -> str:
@@ -103,11 +117,11 @@ def calls_of(message: Message) -> list[ToolCall]:
 
 def full_text(message: Message) -> str:
     """The text followed by the tool calls, as a reader or a search sees the message."""
-    calls = [_describe(call) for call in calls_of(message)]
+    calls = [_describe_call(call) for call in calls_of(message)]
     return "\n".join(filter(None, [text_of(message), message.get("attached"), *calls]))
 
 
-def _describe(call: ToolCall) -> str:
+def _describe_call(call: ToolCall) -> str:
     values = [
         f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for name, value in (arguments_of(call) or {}).items()
@@ -122,7 +136,7 @@ def tool_call(call_id: str, name: str, arguments: str) -> ToolCall:
 def arguments_of(call: ToolCall) -> Json | None:
     """The call's arguments, or None unless they are a JSON object."""
     try:
-        arguments = json.loads(call["function"]["arguments"], parse_constant=_refuse)
+        arguments = json.loads(call["function"]["arguments"], parse_constant=_refuse_constant)
     except (ValueError, TypeError, RecursionError):
         return None
     return arguments if isinstance(arguments, dict) else None
@@ -130,14 +144,17 @@ def arguments_of(call: ToolCall) -> Json | None:
 
 def strings_in(value: Any) -> Iterator[str]:
     """Every text and number inside some JSON."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
             yield from strings_in(item)
     elif value is not None and not isinstance(value, bool):
         yield str(value)
 
 
-def _refuse(constant: str) -> None:
+def _refuse_constant(constant: str) -> None:
+    """Reject NaN and Infinity, which Python's parser would accept."""
     raise ValueError(f"{constant} is not JSON")
 
 
@@ -147,11 +164,12 @@ def note(role: str, text: str) -> Message:
 
 
 def is_request(message: Message) -> bool:
-    """Whether this asks for an answer. Transcripts from elsewhere have no origins; theirs count."""
+    """Whether this asks for an answer. With no origin, as from elsewhere, any user message does."""
     return message["role"] == "user" and message.get("origin", "person") in ("person", "scheduled")
 
 
 def is_by_person(message: Message) -> bool:
+    """Whether a person wrote it, to the agent or to others in a group."""
     return message["role"] == "user" and message.get("origin", "person") in ("person", "overheard")
 
 
@@ -185,7 +203,10 @@ def without(message: Message, *keys: str) -> Message:
 
 
 def edit(message: Message, **changes: Any) -> Message:
-    """A changed copy. The server's own record of the reply would undo the change, so it goes."""
+    """A copy with `changes`, and without the reply as the server sent it.
+
+    That record is sent in place of the content, so it would undo the change.
+    """
     if "items" in message.get("provider_data", {}):
         message = without(message, "provider_data")
     return cast(Message, {**message, **changes})

@@ -15,7 +15,11 @@ def cache_marker(cache_ttl: str) -> Json:
 def apply_anthropic_cache_control(
     messages: Sequence[Message], cache_ttl: str = "5m", native_anthropic: bool = False
 ) -> list[Message]:
-    """Return a copy of `messages` with up to four cache breakpoints."""
+    """Return a copy of `messages` with up to four cache breakpoints.
+
+    They go on the system prompt and the last three other messages. A tool result can carry one only
+    on Anthropic's own API, which `native_anthropic` declares.
+    """
     marked = [message.copy() for message in messages]
     system = [message for message in marked[:1] if message["role"] == "system"]
     others = [message for message in marked if message["role"] != "system"]
@@ -26,6 +30,10 @@ def apply_anthropic_cache_control(
 
 
 def _mark(message: Message, marker: Json) -> None:
+    """Put the marker on the message's last content part, or on the message if it can have none.
+
+    The system prompt's second block is passed over, so that rebuilding it leaves the first cached.
+    """
     content = message.get("content")
     if message["role"] == "tool" or not content:
         message["cache_control"] = marker

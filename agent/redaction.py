@@ -3,8 +3,10 @@
 import re
 
 MASK = "[REDACTED]"
-_SHORTEST = 8  # Local servers take placeholder keys such as "ollama", which are ordinary words.
+# Local servers take placeholder keys such as "ollama", which are ordinary words.
+_MIN_SECRET_CHARS = 8
 
+# Secrets that are recognised by their own form.
 _LOOKS_SECRET = re.compile(
     r"""
       -----BEGIN[ A-Z]{0,20}PRIVATE\ KEY-----[\s\S]{0,8000}?-----END[ A-Z]{0,20}PRIVATE\ KEY-----
@@ -20,6 +22,7 @@ _LOOKS_SECRET = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
+# Secrets that are recognised by what precedes them. That is group 1, which stays.
 _NAMED_SECRET = re.compile(
     r"""(
           (?:password|passwd|secret|secret[_-]access[_-]key|api[_-]?key|token)
@@ -32,13 +35,14 @@ _NAMED_SECRET = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 
-_IN_A_SECRET = "".join(map(chr, range(33, 127)))
+_SECRET_ALPHABET = "".join(map(chr, range(33, 127)))
 
 _known: set[str] = set()
 
 
 def register_secret(value: str | None) -> None:
-    if value and len(value) >= _SHORTEST:
+    """Have this exact value masked from now on, anywhere in the process."""
+    if value and len(value) >= _MIN_SECRET_CHARS:
         _known.add(value)
 
 
@@ -55,5 +59,8 @@ def redact(text: str) -> str:
 
 
 def without_last_word(text: str) -> str:
-    """For text that is still arriving: a secret has to be seen whole before it can be masked."""
-    return text.rstrip(_IN_A_SECRET)
+    """Drop the unfinished last word of text that is still arriving.
+
+    It may be the start of a secret, which has to be seen whole before it can be masked.
+    """
+    return text.rstrip(_SECRET_ALPHABET)

@@ -22,7 +22,7 @@ IMAGE_TOKENS = 1_600
 _FRAMING_TOKENS = 4  # The role and separators around a message or a tool call.
 
 _PLAIN = (string.ascii_letters + " ").encode()
-_PLAIN_COST = 0.25
+_PLAIN_COST = 0.25  # Costs are in tokens for each character.
 _SYMBOL_COST = 0.6  # Digits, punctuation and line breaks, which make code and logs dense.
 _SCRIPT_COSTS = [
     (re.compile("[\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef]+"), 0.72),  # CJK
@@ -31,13 +31,19 @@ _SCRIPT_COSTS = [
 ]
 
 _ENCODING = "o200k_base"
-_CACHE_FILE = "fb374d419588a4632f3f557e76b4b70aebbca790"
+_CACHE_FILE = "fb374d419588a4632f3f557e76b4b70aebbca790"  # tiktoken's name for the vocabulary.
 _CACHE_BYTES = 3_613_922
-_SLICE = 2_000  # tiktoken panics on very long runs of spaces and crawls on runs of letters.
-_LOAD_SECONDS = 15
+# tiktoken panics on very long runs of spaces and crawls on runs of letters.
+_MAX_SLICE_CHARS = 2_000
+_LOAD_TIMEOUT = 15
 
 
 def estimate_tokens_rough(text: str) -> int:
+    """Estimate a text's tokens from its characters, with no vocabulary.
+
+    Each character costs a fixed amount by its kind: ASCII letter or space, other ASCII, or one of
+    the listed scripts. Any other costs one token.
+    """
     ascii_part = text.encode("ascii", "ignore")
     symbols = len(ascii_part.translate(None, _PLAIN))
     tokens = (len(ascii_part) - symbols) * _PLAIN_COST + symbols * _SYMBOL_COST
@@ -51,7 +57,10 @@ def estimate_tokens_rough(text: str) -> int:
 
 
 def count_message(message: Message, count: CountText = estimate_tokens_rough) -> int:
-    """A message's size. Opaque reasoning is left out: only its issuer knows what it costs."""
+    """A message's size in tokens: its texts, tool calls, images and framing.
+
+    Opaque reasoning is left out, as only its issuer knows what it costs.
+    """
     content = message.get("content")
     images = sum("text" not in part for part in content) if isinstance(content, list) else 0
     images += len(message.get("images", []))
@@ -73,18 +82,24 @@ def estimate_tools_tokens_rough(schemas: Sequence[Json]) -> int:
 
 
 class Tokenizer:
+    """Counts with tiktoken once its vocabulary has loaded, and by the rough estimate until then."""
+
     def __init__(self) -> None:
         self.count: CountText = estimate_tokens_rough  # The best so far, with no loading.
         self._loader: threading.Thread | None = None
 
     async def counter(self) -> CountText:
-        """The best way of counting that can be had now. It blocks, so call it in a thread."""
+        """Return the best counting function that can be had without waiting for a download.
+
+        The first call starts loading the vocabulary. If that is on disk, this waits for it. The
+        function that is returned blocks, so call it in a thread.
+        """
         if self._loader is None:
             # tiktoken downloads without a timeout; a daemon thread cannot hold up the exit.
             self._loader = threading.Thread(target=self._load, name="tiktoken", daemon=True)
             self._loader.start()
         if self._loader.is_alive() and _vocabulary_is_cached():
-            await asyncio.to_thread(self._loader.join, _LOAD_SECONDS)
+            await asyncio.to_thread(self._loader.join, _LOAD_TIMEOUT)
         return self.count
 
     def _load(self) -> None:
@@ -95,12 +110,16 @@ class Tokenizer:
         except (OSError, ValueError) as error:
             log.info("No tiktoken vocabulary (%s); estimating instead.", type(error).__name__)
             return
-        self.count = lambda text: sum(
-            len(encode(text[start : start + _SLICE])) for start in range(0, len(text), _SLICE)
-        )
+
+        def count(text: str) -> int:
+            starts = range(0, len(text), _MAX_SLICE_CHARS)
+            return sum(len(encode(text[start : start + _MAX_SLICE_CHARS])) for start in starts)
+
+        self.count = count
 
 
 def _vocabulary_is_cached() -> bool:
+    """Whether the whole vocabulary is in the folder where tiktoken will look for it."""
     default = os.environ.get("DATA_GYM_CACHE_DIR", Path(tempfile.gettempdir(), "data-gym-cache"))
     file = Path(os.environ.get("TIKTOKEN_CACHE_DIR", default), _CACHE_FILE)
     return file.is_file() and file.stat().st_size == _CACHE_BYTES

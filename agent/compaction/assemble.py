@@ -12,26 +12,38 @@ from agent.redaction import redact
 _NO_TASK = "None. Every request so far has been answered."
 _DIGEST_HEADING = "## Not Yet Summarised\nExtracts only; session_search reads these in full."
 _BRIDGES = {"assistant": "Noted.", "user": "Go on."}
-_OTHER = {"user": "assistant", "assistant": "user"}
+_OTHER_ROLE = {"user": "assistant", "assistant": "user"}
 
 
 def _active_task(job: CompactionJob) -> str:
-    """The latest request unless it has been answered. A very long one is not shown twice."""
+    """The latest request, unless it has been answered.
+
+    The request also stays in the context word for word, so a very long one is clipped here.
+    """
     requests = latest_requests(job.messages)
-    if not requests or (job.messages[-1]["role"] == "assistant" and not calls_of(job.messages[-1])):
+    if not requests:
         return _NO_TASK
-    longest = min(job.budget.room // 4, 2 * job.budget.summary_ceiling)
-    return redact(text_of(clip(requests[0], longest, job)))
+    last = job.messages[-1]
+    if last["role"] == "assistant" and not calls_of(last):
+        return _NO_TASK
+    max_tokens = min(job.budget.room // 4, 2 * job.budget.summary_ceiling)
+    return redact(text_of(clip(requests[0], max_tokens, job)))
 
 
 def summary_text(data: SummaryData, job: CompactionJob) -> str:
+    """The summary as the model reads it: preamble, task, the model's notes, digest and extracts."""
+    task = f"## Active Task\n{_active_task(job)}"
     digest = "\n".join([_DIGEST_HEADING, *data["digest"]]) if "digest" in data else ""
-    task, extracts = f"## Active Task\n{_active_task(job)}", render_extracts(data.get("traces", {}))
+    extracts = render_extracts(data.get("traces", {}))
     return "\n\n".join(filter(None, [prompts.PREAMBLE, task, data["body"], digest, extracts]))
 
 
 def refresh_summary(messages: list[Message], job: CompactionJob) -> list[Message]:
-    """The conversation has gone on since the summary was written, and its task with it."""
+    """Render a new summary (one with no id yet) again, with the Active Task that `job` has now.
+
+    A draft is written from a snapshot. By the time it is committed, the conversation may have
+    answered that request or moved on to another.
+    """
     return [
         {**m, "content": summary_text(m["summary"], job)} if "summary" in m and "id" not in m else m
         for m in messages
@@ -39,19 +51,31 @@ def refresh_summary(messages: list[Message], job: CompactionJob) -> list[Message
 
 
 def assemble(plan: Plan, data: SummaryData, job: CompactionJob) -> list[Message]:
+    """Build the compacted history: the head, a summary message made from `data`, and the tail.
+
+    The summary gains its extracts, and the system prompt a note that there has been a compaction.
+    User and assistant keep alternating: if the summary has to take the role that the tail opens
+    with, a short bridge message in the other role goes between them.
+    """
     if extracts := build_extracts(plan, job):
         data = {**data, "traces": extracts}
-    head = [
-        with_compaction_note(message) if i == 0 and message["role"] == "system" else message
-        for i, message in enumerate(plan.head)
-    ]
-    before, after = head[-1]["role"] if head else "system", plan.tail[0]["role"]
-    role = _OTHER.get(before) or (_OTHER.get(after, "user") if before == "tool" else "user")
+    head = list(plan.head)
+    if head and head[0]["role"] == "system":
+        head[0] = with_compaction_note(head[0])
+
+    role_before = head[-1]["role"] if head else "system"
+    role_after = plan.tail[0]["role"]
+    role = _summary_role(role_before, role_after)
     middle: list[Message] = [
         {"role": role, "content": summary_text(data, job), "origin": "summary", "summary": data}
     ]
-    if role == after:
-        middle.append(
-            {"role": _OTHER[role], "content": _BRIDGES[_OTHER[role]], "origin": "summary"}
-        )
+    if role == role_after:
+        bridge_role = _OTHER_ROLE[role]
+        middle.append({"role": bridge_role, "content": _BRIDGES[bridge_role], "origin": "summary"})
     return head + middle + plan.tail
+
+
+def _summary_role(before: str, after: str) -> str:
+    """The role that differs from the one before. After a tool result, from the one that follows."""
+    neighbour = after if before == "tool" else before
+    return _OTHER_ROLE.get(neighbour, "user")

@@ -11,14 +11,19 @@ NOTICE = (
     "can be searched."
 )
 
-_REQUEST_LENGTH = 240
-_OTHER_LENGTH = 120
+_MAX_REQUEST_CHARS = 240
+_MAX_OTHER_CHARS = 120
 
 
 def digest(plan: Plan, job: CompactionJob) -> SummaryData:
-    """Keep the last summary, add the newest lines that fit, and note what is still owed."""
-    previous, span = plan.previous, plan.middle
-    lines = [*previous.get("digest", []), *map(_line, span)]
+    """Stand in for a summary of the middle with one short line for each message.
+
+    The last summary's body is kept as it is. The new lines follow those of an earlier digest, and
+    the newest that fit the summary ceiling stay. `gap` records the ids that no model has
+    summarised, so that the next working summary can read those originals.
+    """
+    previous = plan.previous
+    lines = [*previous.get("digest", []), *map(_format_line, plan.middle)]
     room = job.budget.summary_ceiling
     kept: list[str] = []
     for line in reversed(lines):
@@ -28,13 +33,16 @@ def digest(plan: Plan, job: CompactionJob) -> SummaryData:
         kept.append(line)
 
     data: SummaryData = {"body": previous["body"], "digest": kept[::-1]}
-    if ids := [*previous.get("gap", []), *(message["id"] for message in span if "id" in message)]:
+    ids = [*previous.get("gap", []), *(m["id"] for m in plan.middle if "id" in m)]
+    if ids:
         data["gap"] = [min(ids), max(ids)]
     return data
 
 
-def _line(message: Message) -> str:
-    length = _REQUEST_LENGTH if is_request(message) else _OTHER_LENGTH
+def _format_line(message: Message) -> str:
+    max_chars = _MAX_REQUEST_CHARS if is_request(message) else _MAX_OTHER_CHARS
     text = " ".join(redact(full_text(message)).split())
+    if len(text) > max_chars:
+        text = f"{text[:max_chars]}…"
     number = f"#{message['id']} " if "id" in message else ""
-    return f"- {number}{message['role']}: {text[:length]}{'…' if len(text) > length else ''}"
+    return f"- {number}{message['role']}: {text}"

@@ -18,27 +18,35 @@ from agent.redaction import redact
 _HEADING = re.compile(r"^\s*(#{1,4} |\*\*)\S", re.MULTILINE)
 _ACTIVE_TASK = re.compile(r"^## Active Task\b.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
-_SHORTEST_PROSE = 200
-_REASONING_TOKENS = 4_000
-_FILL = 0.75  # The summariser's tokenizer is not ours.
-_LEAST_CHUNK = 100
+_MIN_PROSE_CHARS = 200  # For a summary that has no headings.
+_REASONING_TOKENS = 4_000  # Added to the output limit, which a model's thinking counts against.
+_MAX_INPUT_SHARE = 0.75  # Of the room in the window, as the summariser's tokenizer is not ours.
+_MIN_CHUNK_TOKENS = 100
 _OUTAGES = (ErrorKind.TRANSIENT, ErrorKind.AUTH, ErrorKind.QUOTA, ErrorKind.NOT_FOUND)
-_QUOTED = 120
-_PATIENCE = 5  # Seconds spent on a failing server before the back-off takes over.
+_MAX_QUOTED_CHARS = 120
+_RETRY_TIMEOUT = 5  # Seconds spent retrying a failing server before the back-off takes over.
 
 
 class SummaryFailed(Exception):
+    """No usable summary came back: the provider failed, or the answer was no summary."""
+
     def __init__(self, cause: str | ProviderError) -> None:
         super().__init__(str(cause))
         error = cause if isinstance(cause, ProviderError) else None
         # Whether asking the same model with less to read might work.
         self.fixable = error is None or error.kind is ErrorKind.OVERFLOW
+        # Whether the model is out of reach, so that no other request to it would work either.
         self.outage = error is not None and error.kind in _OUTAGES
         self.retry_after = error.retry_after if error else None
 
 
 @dataclass(frozen=True)
 class Summariser:
+    """Asks a model for summaries: the `separate` one if there is one, and otherwise the chat's.
+
+    The `payer` may refuse each call, and is told what it cost.
+    """
+
     main: Model
     separate: Model | None = None
     payer: Payer | None = None
@@ -48,6 +56,7 @@ class Summariser:
         return self.separate or self.main
 
     async def ask(self, model: Model, request: Request, purpose: Purpose = "summary") -> Reply:
+        """Make one model call, with the payer's permission and on its account."""
         if self.payer:
             await self.payer.permit_call()
         reply = await model.complete(request)
@@ -56,18 +65,22 @@ class Summariser:
         return reply
 
     async def summarise_from_cache(self, plan: Plan, job: CompactionJob) -> str | None:
-        """Ask within the live request, which the server has cached. None if that is no good."""
+        """Ask for the summary by adding one instruction to the live request, which is cached.
+
+        Return None if that cannot be done or gives no summary; `summarise` is then the way. Only an
+        outage raises `SummaryFailed`.
+        """
         if job.live is None or self.separate or not plan.middle:
             return None
         tokens = job.budget.summary_tokens(job.weigh(job.messages) - job.weigh(plan.tail))
         attempt = _Attempt(self, self.main, job.budget.limit, job, tokens)
         parts = [
-            prompts.FROM_CACHE.format(span=_name_span(plan)),
+            prompts.FROM_CACHE.format(span=_describe_span(plan)),
             prompts.SECTIONS,
             prompts.UPDATE if plan.previous["body"] else "",
         ]
         instruction = note("user", attempt.instruction(*parts))
-        if job.tokens + job.size(instruction) + attempt.cap > job.budget.limit:
+        if job.tokens + job.size(instruction) + attempt.max_tokens > job.budget.limit:
             return None
         messages = [*job.live.messages, instruction]
         try:
@@ -78,71 +91,92 @@ class Summariser:
             return None
 
     async def summarise(self, span: Sequence[Message], previous: str, job: CompactionJob) -> str:
-        """Two attempts at most, and the second differs from the first."""
+        """Summarise `span` in requests of its own, as an update to the `previous` summary.
+
+        A failure gets one retry, which always differs from the first attempt: it goes to the main
+        model if a separate one failed, and reads less at once if the size or the answer was at
+        fault. If neither applies, or the retry fails too, this raises `SummaryFailed`.
+        """
         text = await asyncio.to_thread(lambda: redact("\n\n".join(map(render, span))))
         tokens = job.budget.summary_tokens(job.tokens_of(text) + job.tokens_of(previous))
         # The budget knows if the main model has turned out to hold less than it claimed.
-        attempt = main = _Attempt(self, self.main, job.budget.limit, job, tokens)
+        on_main = _Attempt(self, self.main, job.budget.limit, job, tokens)
         if self.separate:
-            attempt = _Attempt(self, self.separate, self.separate.limits.window, job, tokens)
+            first = _Attempt(self, self.separate, self.separate.limits.window, job, tokens)
+        else:
+            first = on_main
         try:
-            return await attempt.run(text, previous)
+            return await first.run(text, previous)
         except SummaryFailed as failure:
             if not (self.separate or failure.fixable):
                 raise
-            return await replace(main, retry=failure.fixable).run(text, previous)
+            return await replace(on_main, cautious=failure.fixable).run(text, previous)
 
 
-def _name_span(plan: Plan) -> str:
+def _describe_span(plan: Plan) -> str:
+    """Say where the middle starts and ends, for a model that sees the whole live request."""
     last = next((m for m in reversed(plan.middle) if m["role"] != "tool"), plan.middle[-1])
-    opening = " ".join(redact(full_text(last)).split())[:_QUOTED]
+    opening = " ".join(redact(full_text(last)).split())[:_MAX_QUOTED_CHARS]
     start = "its last compaction record" if plan.old_summary else "its beginning"
     return f"from {start} up to and including the {last['role']} message that opens «{opening}»"
 
 
 def render(message: Message) -> str:
+    """A message as it stands in the transcript that a summariser reads."""
     role = "tool result" if message["role"] == "tool" else message["role"]
     return " ".join(filter(None, [f"{role.upper()}:", message.get("header"), full_text(message)]))
 
 
 @dataclass(frozen=True)
 class _Attempt:
-    """A retry reads less at once, asks for less and allows a longer answer."""
+    """One try at a summary of about `tokens` tokens, on one model, in as many calls as it takes.
+
+    A `cautious` one is the retry after an overflow or a bad answer. It reads half as much at once,
+    asks for a shorter summary, allows a longer answer and accepts plain prose.
+    """
 
     summariser: Summariser
     model: Model
     window: int
     job: CompactionJob
     tokens: int
-    retry: bool = False
+    cautious: bool = False
 
     @property
-    def wanted(self) -> int:
+    def asked_tokens(self) -> int:
+        """The length that the instruction asks for."""
         tokens = min(self.tokens, self.window // 8)
-        return tokens * 2 // 3 if self.retry else tokens
+        return tokens * 2 // 3 if self.cautious else tokens
 
     @property
-    def cap(self) -> int:
-        cap = min(2 * self.tokens + _REASONING_TOKENS, self.window // 6)
-        return cap * 3 // 2 if self.retry else cap
+    def max_tokens(self) -> int:
+        """The output limit, well above what is asked for, as a cut-off summary is a failure."""
+        tokens = min(2 * self.tokens + _REASONING_TOKENS, self.window // 6)
+        return tokens * 3 // 2 if self.cautious else tokens
 
     async def run(self, text: str, notes: str) -> str:
-        """Fold the text into the notes, in as many chunks as the model's window needs."""
+        """Fold the text into the notes, in as many chunks as the model's window needs.
+
+        Each call gets the notes so far and the next chunk, and answers with the new notes.
+        """
         while True:
-            room = self._room(notes)
+            room = self._chunk_room(notes)
             chunk = await asyncio.to_thread(self._next_chunk, text, room)
-            notes, text = await self.ask(self._request(chunk, notes)), text[len(chunk) :]
+            notes = await self.ask(self._build_request(chunk, notes))
+            text = text[len(chunk) :]
             if not text:
                 return notes
 
-    def _room(self, notes: str) -> int:
-        prompt = self.job.weigh(self._request("", notes).messages)
-        room = int((self.window - self.cap) * _FILL) - prompt
-        if room < _LEAST_CHUNK:
+    def _chunk_room(self, notes: str) -> int:
+        """How many tokens of transcript fit beside the prompt, the notes and the answer."""
+        prompt = self.job.weigh(self._build_request("", notes).messages)
+        room = int((self.window - self.max_tokens) * _MAX_INPUT_SHARE) - prompt
+        if room < _MIN_CHUNK_TOKENS:
             raise SummaryFailed(f"{self.model.name}'s window is too small to summarise in")
-        return room // 2 if self.retry else room
+        return room // 2 if self.cautious else room
 
     def _next_chunk(self, text: str, room: int) -> str:
+        """The start of the text that fits in `room`, cut at a blank line where there is one."""
         chunk = text[: room * 8]
         while (tokens := self.job.tokens_of(chunk)) > room:
             end = int(len(chunk) * room / tokens)
@@ -150,9 +184,9 @@ class _Attempt:
             chunk = chunk[: end if between_messages < 0 else between_messages]
         return chunk
 
-    def _request(self, chunk: str, notes: str) -> Request:
+    def _build_request(self, chunk: str, notes: str) -> Request:
         asked = self.instruction(
-            notes and f"<earlier-notes>\n{notes}\n</earlier-notes>",
+            f"<earlier-notes>\n{notes}\n</earlier-notes>" if notes else "",
             f"<transcript>\n{chunk}\n</transcript>",
             prompts.UPDATE if notes else "Summarise this transcript as notes.",
         )
@@ -160,31 +194,38 @@ class _Attempt:
         return Request([note("system", system), note("user", asked)])
 
     def instruction(self, *opening: str) -> str:
-        parts = [
-            *opening,
-            self.job.focus and f"Give most of the space to this topic: {redact(self.job.focus)}",
-            f"Use at most {self.wanted} tokens. Reply with the notes alone, from ## Goal on.",
-        ]
-        return "\n\n".join(filter(None, parts))
+        """The `opening` paragraphs that are not empty, then the focus topic and the length."""
+        parts = [part for part in opening if part]
+        if self.job.focus:
+            parts.append(f"Give most of the space to this topic: {redact(self.job.focus)}")
+        parts.append(
+            f"Use at most {self.asked_tokens} tokens. Reply with the notes alone, from ## Goal on."
+        )
+        return "\n\n".join(parts)
 
     async def ask(self, request: Request) -> str:
-        request = replace(request, max_tokens=self.cap, retry_seconds=_PATIENCE)
+        request = replace(request, max_tokens=self.max_tokens, retry_seconds=_RETRY_TIMEOUT)
         try:
             return self._accept(await self.summariser.ask(self.model, request))
         except ProviderError as error:
             raise SummaryFailed(error) from error
 
     def _accept(self, reply: Reply) -> str:
+        """Return the summary in a reply, or raise `SummaryFailed` if it holds none.
+
+        Secrets are masked. Inline thinking is removed, and so is an Active Task: code writes that.
+        """
         text = _ACTIVE_TASK.sub("", _THINKING.sub("", reply.text)).strip()
         if reply.calls:
             raise SummaryFailed("the model called a tool instead")
+        if reply.stop == "length":
+            raise SummaryFailed("the summary was cut off")
         if reply.stop != "end":
-            raise SummaryFailed(
-                f"the summary was {'cut off' if reply.stop == 'length' else 'refused'}"
-            )
+            raise SummaryFailed("the summary was refused")
         if not text:
             raise SummaryFailed("the summary was empty")
         # Plain prose from a weak model is still better than a digest; a one-line excuse is not.
-        if not _HEADING.search(text) and not (self.retry and len(text) >= _SHORTEST_PROSE):
+        acceptable_prose = self.cautious and len(text) >= _MIN_PROSE_CHARS
+        if not (_HEADING.search(text) or acceptable_prose):
             raise SummaryFailed("the model did not write a summary")
         return redact(text)

@@ -15,50 +15,59 @@ from agent.errors import ThreadkeepError
 
 log = logging.getLogger(__name__)
 
-_LOAD_SECONDS = 30
+_LOAD_TIMEOUT = 30
 
 
 class BrokenPlugin(ThreadkeepError):
-    pass
+    """A plugin that does not load, or that has no engine."""
 
 
 @dataclass(frozen=True)
 class EngineSpec:
+    """An engine that can be selected: its name, and the plugin or built-in class that makes it."""
+
     name: str
     plugin: Plugin | None = None
-    builtin: type[ContextCompressor] = ContextCompressor  # It also stands behind a plugin.
+    builtin: type[ContextCompressor] = ContextCompressor  # Also a plugin's fallback.
 
     @property
     def source(self) -> str:
         return self.plugin.source if self.plugin else "built in"
 
 
-COMPRESSOR, LCM = EngineSpec("compressor"), EngineSpec("lcm", builtin=LosslessEngine)
+COMPRESSOR = EngineSpec("compressor")
+LCM = EngineSpec("lcm", builtin=LosslessEngine)
 
 
 async def list_engines(plugins: Path) -> AsyncIterator[EngineSpec]:
-    """In order of precedence. An installed plugin has to be run before its engine has a name."""
+    """Yield every engine in order of precedence: the compressor, folders, packages, then `lcm`.
+
+    An installed plugin has to be run before its engine has a name. A broken one is logged and left
+    out.
+    """
     yield COMPRESSOR
     for plugin in in_folder(plugins / "context_engine"):
         yield EngineSpec(plugin.name, plugin)
     for plugin in installed():
         try:
-            yield EngineSpec(str((await check_plugin(plugin)).name), plugin)
+            engine = await check_plugin(plugin)
+            yield EngineSpec(str(engine.name), plugin)
         except BrokenPlugin as error:
             log.warning("%s", error)
     yield LCM
 
 
 async def find_engine(name: str, plugins: Path) -> EngineSpec | None:
-    async for offer in list_engines(plugins):
-        if offer.name.casefold() == name.strip().casefold():
-            return offer
+    async for spec in list_engines(plugins):
+        if spec.name.casefold() == name.strip().casefold():
+            return spec
     return None
 
 
 async def load(plugin: Plugin, storage: Path) -> Registration:
+    """Run a plugin in a thread, with a timeout. Any failure is raised as `BrokenPlugin`."""
     try:
-        found: Registration = await run_in_thread(lambda: plugin.register(storage), _LOAD_SECONDS)
+        found: Registration = await run_in_thread(lambda: plugin.register(storage), _LOAD_TIMEOUT)
     except Exception as error:
         problem = f"{type(error).__name__}: {error}"
         raise BrokenPlugin(f"The plugin in {plugin.source} does not load ({problem}).") from error
@@ -66,9 +75,11 @@ async def load(plugin: Plugin, storage: Path) -> Registration:
 
 
 async def check_plugin(plugin: Plugin) -> ContextEngine:
+    """Load a plugin on trial, with a temporary folder for its files, and return its engine."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        if engine := (await load(plugin, Path(scratch))).engine:
-            return engine
+        registration = await load(plugin, Path(scratch))
+    if registration.engine:
+        return registration.engine
     raise BrokenPlugin(
         f"The plugin in {plugin.source} has no engine. It needs a `register(ctx)` that calls "
         "`ctx.register_context_engine`, or a complete subclass of ContextEngine."

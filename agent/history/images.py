@@ -7,11 +7,12 @@ from agent.messages import Message, without
 UNSEEN = "[An image was here. This model cannot be shown it.]"
 
 _DROPPED = "[An image was here. It has been removed to save space.]"
-_MOST_IMAGES = 80
-_MOST_BYTES = 16_000_000  # Servers limit a request's bytes, whatever its tokens.
+_MAX_IMAGES = 80
+_MAX_IMAGE_BYTES = 16_000_000  # Servers limit a request's bytes, whatever its tokens.
 
 
 def without_images(messages: Sequence[Message], note: str = UNSEEN) -> list[Message]:
+    """Replace each message's images by `note`, which joins its attachments."""
     return [
         {**without(m, "images"), "attached": f"{m.get('attached', '')}\n{note}".strip()}
         if "images" in m
@@ -21,10 +22,14 @@ def without_images(messages: Sequence[Message], note: str = UNSEEN) -> list[Mess
 
 
 def limit_images(messages: list[Message]) -> list[Message]:
-    """If there are too many images, the older half go at once, so the prefix seldom changes."""
-    places = [i for i, message in enumerate(messages) if "images" in message]
-    images = [image for i in places for image in messages[i]["images"]]
-    if len(images) <= _MOST_IMAGES and sum(map(len, images)) <= _MOST_BYTES:
+    """Keep the images within the count and the bytes that one request may have.
+
+    While they are over, the older half of the messages that have images lose them. Many go at once
+    so that the cached prefix seldom changes.
+    """
+    with_images = [i for i, message in enumerate(messages) if "images" in message]
+    images = [image for i in with_images for image in messages[i]["images"]]
+    if len(images) <= _MAX_IMAGES and sum(map(len, images)) <= _MAX_IMAGE_BYTES:
         return messages
-    cut = places[(len(places) - 1) // 2] + 1
+    cut = with_images[(len(with_images) - 1) // 2] + 1
     return limit_images(without_images(messages[:cut], _DROPPED) + messages[cut:])

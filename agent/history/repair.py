@@ -18,23 +18,28 @@ INTERRUPTED = "[Interrupted: the outcome of this call is unknown. Check before r
 
 
 def repair(messages: Sequence[Message]) -> list[Message]:
-    """Pair every call with one result, under a unique id and with arguments that parse.
+    """Make a history valid: each call has one result, a unique id and arguments that parse.
 
-    Valid messages come back as the same objects. Each round depends only on those before it,
-    so repairing never disturbs a request's prefix.
+    - A call with no result gets a stub, and a result with no call is dropped.
+    - Results are put in the order of their calls.
+    - An empty or repeated id is replaced, in the call and in its result.
+    - Arguments that are no JSON object become `{}`.
+
+    Valid messages come back as the same objects. Each round depends only on those before it, so
+    repairing never disturbs a request's prefix.
     """
-    taken: set[str] = set()
+    used_ids: set[str] = set()
     return [
         message
         for group in rounds(messages)
         if group[0]["role"] != "tool"
-        for message in _repair_round(group, taken)
+        for message in _repair_round(group, used_ids)
     ]
 
 
-def _repair_round(group: Round, taken: set[str]) -> Round:
+def _repair_round(group: Round, used_ids: set[str]) -> Round:
     first, *results = group
-    calls = [_repair_call(call, taken) for call in calls_of(first)]
+    calls = [_repair_call(call, used_ids) for call in calls_of(first)]
     repaired = [first if calls == calls_of(first) else edit(first, tool_calls=calls)]
     for old, new in zip(calls_of(first), calls, strict=True):
         result = next((r for r in results if r.get("tool_call_id") == old["id"]), None)
@@ -46,17 +51,18 @@ def _repair_round(group: Round, taken: set[str]) -> Round:
     return repaired
 
 
-def _repair_call(call: ToolCall, taken: set[str]) -> ToolCall:
+def _repair_call(call: ToolCall, used_ids: set[str]) -> ToolCall:
     call_id = call["id"]
-    while not call_id or call_id in taken:
-        call_id = f"{call_id or 'call'}_{len(taken)}"
-    taken.add(call_id)
+    while not call_id or call_id in used_ids:
+        call_id = f"{call_id or 'call'}_{len(used_ids)}"
+    used_ids.add(call_id)
     if arguments_of(call) is None:
         return tool_call(call_id, call["function"]["name"], "{}")
     return call if call_id == call["id"] else {**call, "id": call_id}
 
 
 def stub_result(call: ToolCall) -> Message:
+    """The result for a call whose real one is missing. It says that the outcome is unknown."""
     return {**note("tool", INTERRUPTED), "tool_call_id": call["id"], "is_error": True}
 
 

@@ -11,18 +11,22 @@ COMPACTION_NOTE = (
 
 
 def first_block(system: Message) -> Message:
+    """The system prompt without its second block."""
     return {**system, "content": [part for part in _parts(system) if not part.get(SECOND_BLOCK)]}
 
 
 def with_compaction_note(system: Message) -> Message:
+    """End the second block with the compaction note, unless it is there already."""
     text = _second_block(system)
-    return system if text.endswith(COMPACTION_NOTE) else _with(system, text, COMPACTION_NOTE)
+    if text.endswith(COMPACTION_NOTE):
+        return system
+    return _replace_second_block(system, text, COMPACTION_NOTE)
 
 
 def with_second_block(system: Message, text: str) -> Message:
     """Rebuild the second block. A compaction note that it has stays at its end."""
     compacted = _second_block(system).endswith(COMPACTION_NOTE)
-    return _with(system, text, COMPACTION_NOTE if compacted else "")
+    return _replace_second_block(system, text, COMPACTION_NOTE if compacted else "")
 
 
 def _parts(system: Message) -> list[Json]:
@@ -34,7 +38,7 @@ def _second_block(system: Message) -> str:
     return "".join(part["text"] for part in _parts(system) if part.get(SECOND_BLOCK))
 
 
-def _with(system: Message, *texts: str) -> Message:
+def _replace_second_block(system: Message, *texts: str) -> Message:
     text = "\n\n".join(filter(None, texts))
     second = [{"type": "text", "text": text, SECOND_BLOCK: True}] if text else []
     return {**system, "content": [*_parts(first_block(system)), *second]}
