@@ -31,7 +31,10 @@ def default(context: typer.Context) -> None:
     if context.invoked_subcommand is None:
         from gateway.config.home import Home
 
-        run() if Home.find().load().settings.platforms else chat()
+        if Home.find().load().settings.platforms:
+            run()
+        else:
+            chat()
 
 
 @app.command()
@@ -80,7 +83,8 @@ def login() -> None:
     from gateway.cli.login import run_login
     from gateway.config.home import Home
 
-    run_login(home := Home.find())
+    home = Home.find()
+    run_login(home)
     if home.load().settings.model.provider != "openai-codex":
         print("To use it: threadkeep config set model.provider openai-codex")
 

@@ -15,18 +15,21 @@ def run_plugins(name: str | None) -> None:
     if name:
         change("context.engine", asyncio.run(usable_engine(name, Home.find())).name)
     else:
-        asyncio.run(_list(Home.find()))
+        asyncio.run(_print_engines(Home.find()))
 
 
-async def _list(home: Home) -> None:
-    selected, seen = home.load().settings.context.engine, set()
-    every = [offer async for offer in list_engines(home.plugins)]
-    width = max(len(offer.name) for offer in every)
-    for offer in every:
-        hidden = (key := offer.name.casefold()) in seen
+async def _print_engines(home: Home) -> None:
+    """List the engines by precedence. Of two with one name, the first hides the second."""
+    selected = home.load().settings.context.engine
+    engines = [engine async for engine in list_engines(home.plugins)]
+    width = max(len(engine.name) for engine in engines)
+    seen = set()
+    for engine in engines:
+        key = engine.name.casefold()
+        hidden = key in seen
         mark = "*" if key == selected.casefold() and not hidden else " "
         remark = ", hidden by the one above" if hidden else ""
-        print(f"{mark} {offer.name:{width}}  {offer.source}{remark}")
+        print(f"{mark} {engine.name:{width}}  {engine.source}{remark}")
         seen.add(key)
     if selected.casefold() not in seen:
         print(f"`context.engine` is {selected}, which is not here, so the compressor is used.")

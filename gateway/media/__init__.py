@@ -7,18 +7,26 @@ from gateway.envelopes import Attachment
 
 @dataclass(frozen=True)
 class AttachmentContent:
-    attached: str = ""
+    """What reading one attachment adds to its message. Any of the fields may be empty."""
+
+    attached: str = ""  # Text for the model that is not the sender's own words.
     spoken: str = ""  # The sender's own words.
-    image: str = ""
+    image: str = ""  # A data URL.
     problem: str = ""  # What the sender should be told.
 
 
 def unread(attachment: Attachment, why: str = "") -> AttachmentContent:
-    note = f"[Attachment, not read: {attachment.name}{why and f'. {why}'}]"
-    return AttachmentContent(note, problem=why and f"I could not read {attachment.name}. {why}")
+    """Name an attachment that was not read. If there is a reason, the sender is told it too."""
+    if not why:
+        return AttachmentContent(f"[Attachment, not read: {attachment.name}]")
+    return AttachmentContent(
+        f"[Attachment, not read: {attachment.name}. {why}]",
+        problem=f"I could not read {attachment.name}. {why}",
+    )
 
 
 def enclose(tag: str, about: str, text: str) -> str:
-    """Someone else's text, which cannot close its own tag."""
-    about = " ".join(about.replace("<", "(").replace(">", ")").split())
-    return f"<{tag} {about}>\n{text.replace(f'</{tag}', f'<{tag}')}\n</{tag}>"
+    """Wrap someone else's text in a tag, which neither it nor the `about` label can close."""
+    label = " ".join(about.replace("<", "(").replace(">", ")").split())
+    body = text.replace(f"</{tag}", f"<{tag}")
+    return f"<{tag} {label}>\n{body}\n</{tag}>"

@@ -7,13 +7,16 @@ LONGEST_TEXT = 1_000_000
 
 
 def too_large(attachment: Attachment) -> str | None:
+    """What to tell the sender if the attachment is over the limit, and otherwise None."""
     if attachment.size <= LARGEST_DOWNLOAD:
         return None
-    size, limit = attachment.size / 10**6, LARGEST_DOWNLOAD // 10**6
+    size = attachment.size / 10**6
+    limit = LARGEST_DOWNLOAD // 10**6
     return f"{attachment.name} has {size:.1f} MB, and I can take {limit} MB. Send a smaller part."
 
 
 def too_long(text: str) -> str | None:
+    """What to tell the sender if the text is over the limit, and otherwise None."""
     if len(text) <= LONGEST_TEXT:
         return None
     return f"That has {len(text):,} characters, and I can take {LONGEST_TEXT:,}. Send it as a file."

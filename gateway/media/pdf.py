@@ -1,4 +1,7 @@
-"""A PDF's text, from standard input to standard output. A crafted file can take very long."""
+"""A script that reads a PDF on standard input and writes its text to standard output.
+
+It runs as a process of its own because a crafted file can take very long.
+"""
 
 import io
 import logging

@@ -12,12 +12,14 @@ from gateway.store.compactions import Compaction
 from gateway.store.db.database import Database
 from gateway.store.sessions import Session
 
-_MOST_IN_DETAIL = 100
-_LONGEST_LINE = 140
+_MAX_DETAILED_COMPACTIONS = 100
+_MAX_OPENING_CHARS = 140
 
 
 @dataclass(frozen=True)
 class Line:
+    """One message from before a compaction, and what became of it."""
+
     id: int
     speaker: str
     opening: str
@@ -27,6 +29,8 @@ class Line:
 
 @dataclass(frozen=True)
 class CompactionDetail:
+    """One compaction as the page shows it: its place among the requests, its lines and summary."""
+
     number: int
     compaction: Compaction
     requests_before: int
@@ -39,6 +43,8 @@ class CompactionDetail:
 
 @dataclass(frozen=True)
 class Report:
+    """All that the page shows of a session: its model calls and its compactions (`cuts`)."""
+
     title: str
     calls: list[usage.ModelCall]
     cuts: list[CompactionDetail]
@@ -47,35 +53,45 @@ class Report:
 
     @property
     def requests(self) -> list[usage.ModelCall]:
+        """The calls that asked for a reply, as against a summary or facts."""
         return [call for call in self.calls if call[1].purpose == "reply"]
 
 
 async def read_report(database: Database, session: Session) -> Report:
-    report = Report(
-        redact(session.title or "A session"), await usage.history(database, session), []
-    )
-    times = [at for at, _ in report.requests]
-    every = await compactions.history(database, session.lineage_id)
-    for number, compaction in enumerate(every, 1):
-        recent = number > len(every) - _MOST_IN_DETAIL
-        before, after = await compactions.views(database, compaction) if recent else ([], [])
+    """Read a session's report. Only the latest compactions are listed message by message."""
+    calls = await usage.history(database, session)
+    report = Report(redact(session.title or "A session"), calls, cuts=[])
+    request_times = [at for at, _ in report.requests]
+    history = await compactions.history(database, session.lineage_id)
+    for number, compaction in enumerate(history, 1):
+        before: list[Message] = []
+        after: list[Message] = []
+        if number > len(history) - _MAX_DETAILED_COMPACTIONS:
+            before, after = await compactions.views(database, compaction)
         summary = "\n\n".join(text_of(m) for m in after if m.get("origin") == "summary")
-        place = bisect_right(times, compaction.at)
+        requests_before = bisect_right(request_times, compaction.at)
+        lines = _compare_views(before, after)
         report.cuts.append(
-            CompactionDetail(number, compaction, place, _lines(before, after), redact(summary))
+            CompactionDetail(number, compaction, requests_before, lines, redact(summary))
         )
     return report
 
 
-def _lines(before: list[Message], after: list[Message]) -> list[Line]:
-    left = {message["id"]: full_text(message) for message in after}
+def _compare_views(before: list[Message], after: list[Message]) -> list[Line]:
+    texts_after = {message["id"]: full_text(message) for message in after}
+    return [_to_line(m, texts_after.get(m["id"])) for m in before if m["role"] != "system"]
 
-    def line(message: Message) -> Line:
-        text = full_text(message)
-        fate = {text: "kept", None: "dropped"}.get(left.get(message["id"]), "shortened")
-        words = " ".join(redact(text).split())
-        opening = words[:_LONGEST_LINE] + ("…" if len(words) > _LONGEST_LINE else "")
-        speaker = "summary" if message.get("origin") == "summary" else message["role"]
-        return Line(message["id"], speaker, opening, count_message(message), fate)
 
-    return [line(message) for message in before if message["role"] != "system"]
+def _to_line(message: Message, text_after: str | None) -> Line:
+    text = full_text(message)
+    if text_after is None:
+        fate = "dropped"
+    elif text_after == text:
+        fate = "kept"
+    else:
+        fate = "shortened"
+    opening = " ".join(redact(text).split())
+    if len(opening) > _MAX_OPENING_CHARS:
+        opening = f"{opening[:_MAX_OPENING_CHARS]}…"
+    speaker = "summary" if message.get("origin") == "summary" else message["role"]
+    return Line(message["id"], speaker, opening, count_message(message), fate)

@@ -24,27 +24,34 @@ _CHATTY = (
 )
 _SILENCED = ("mcp", "trafilatura")  # They quote what they could not parse.
 _SAFE_TO_QUOTE = (ThreadkeepError, OSError, ImportError, sqlite3.Error)
+_MAX_CAUSES = 5  # How many errors of a chain are shown.
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
+    """Formats a record as a line of text, with secrets masked."""
+
     def format(self, record: logging.LogRecord) -> str:
-        record.exc_text = None
+        record.exc_text = None  # Another formatter may have cached the full traceback here.
         return redact(super().format(record))
 
     def formatException(self, info: Any) -> str:
-        """Most errors quote the value that they failed on, so only their kind is shown."""
-        error, lines = info[1], list[str]()
-        while error and len(lines) < 10:
-            said = f": {error}" if isinstance(error, _SAFE_TO_QUOTE) else ""
-            lines += [
-                "".join(traceback.format_tb(error.__traceback__)),
-                f"{type(error).__name__}{said}\n",
-            ]
+        """The tracebacks of an error and its causes, with only those messages that are safe.
+
+        Most errors quote the value that they failed on, so only their type is shown.
+        """
+        error = info[1]
+        sections: list[str] = []
+        while error and len(sections) < _MAX_CAUSES:
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            message = f": {error}" if isinstance(error, _SAFE_TO_QUOTE) else ""
+            sections.append(f"{frames}{type(error).__name__}{message}\n")
             error = error.__cause__
-        return "Traceback (most recent call last):\n" + "".join(lines).rstrip()
+        return "Traceback (most recent call last):\n" + "".join(sections).rstrip()
 
 
-class _Json(_Text):
+class _JsonFormatter(_TextFormatter):
+    """Formats a record as one JSON object, with any `fields` that it carries as further keys."""
+
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -59,14 +66,18 @@ class _Json(_Text):
 
 
 def start_logging(level: int, form: str = "text") -> None:
-    as_json = form == "json" or (form == "auto" and not sys.stderr.isatty())
+    """Log to standard error as "text" or "json". "auto" is text on a terminal and JSON if not."""
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        _Json() if as_json else _Text("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
-    )
-    logging.basicConfig(level=level, handlers=[handler], force=True)
-    for name in (*_CHATTY, *_SILENCED):
-        logging.getLogger(name).setLevel(
-            max(level, logging.WARNING if name in _CHATTY else logging.CRITICAL)
+    if form == "json" or (form == "auto" and not sys.stderr.isatty()):
+        handler.setFormatter(_JsonFormatter())
+    else:
+        handler.setFormatter(
+            _TextFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
         )
+    logging.basicConfig(level=level, handlers=[handler], force=True)
+    for name in _CHATTY:
+        logging.getLogger(name).setLevel(max(level, logging.WARNING))
+    for name in _SILENCED:
+        logging.getLogger(name).setLevel(max(level, logging.CRITICAL))
+    # discord.py warns at every start that it lacks the libraries for voice channels.
     logging.getLogger("discord.client").addFilter(lambda record: "voice" not in record.getMessage())

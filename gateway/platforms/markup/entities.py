@@ -6,131 +6,160 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from agent.messages import Json
-from gateway.platforms.markup.parsing import Node, code_of, parse
-from gateway.platforms.markup.splitting import cut, units
-from gateway.platforms.markup.tables import table_text
+from gateway.platforms.markup.parsing import Node, link_target, parse, split_code_block
+from gateway.platforms.markup.splitting import find_cut, units
+from gateway.platforms.markup.tables import render_table
 
-_MOST_ENTITIES = 100
+_MAX_ENTITIES = 100
 _STYLES = {"strong": "bold", "heading": "bold", "em": "italic", "s": "strikethrough"}
 _LINKABLE = re.compile(r"(?i)(https?://[\w-]+(\.[\w-]+)+(:\d+)?([/?#]\S*)?)")
-_TASKS = {"[ ] ": "☐ ", "[x] ": "☑ "}
+_CHECKBOXES = {"[ ] ": "☐ ", "[x] ": "☑ "}
 
 
 @dataclass(frozen=True)
 class _Span:
+    """An entity's place in the whole text, in characters, before that is split into messages."""
+
     start: int
     end: int
     entity: Json
 
 
 def with_entities(markdown: str, limit: int) -> Iterator[tuple[str, list[Json]]]:
-    """An entity that crosses a cut goes on in the next part, with its language or its address."""
-    page = _Page()
-    page.blocks(parse(markdown), "\n\n")
-    text = page.text if page.text.strip() else markdown
-    spans, start = sorted(page.spans, key=lambda span: (span.start, -span.end)), 0
+    """Render Markdown as Telegram messages, and yield each one's text and entities.
+
+    The whole is rendered first, then cut so that no part has over `limit` UTF-16 units or more
+    entities than Telegram allows. An entity that crosses a cut goes on in the next part, with its
+    language or its address. Markdown that renders as nothing is sent as it was written.
+    """
+    renderer = _Renderer()
+    renderer.write_blocks(parse(markdown), "\n\n")
+    text = renderer.text if renderer.text.strip() else markdown
+    spans = sorted(renderer.spans, key=lambda span: (span.start, -span.end))
+    start = 0
     while start < len(text):
-        end = start + cut(text[start : start + limit + 1], limit)
+        end = start + find_cut(text[start : start + limit + 1], limit)
         spans = [span for span in spans if span.end > start]
-        if len(spans) > _MOST_ENTITIES:
-            end = min(end, max(spans[_MOST_ENTITIES].start, start + 1))
+        if len(spans) > _MAX_ENTITIES:
+            end = min(end, max(spans[_MAX_ENTITIES].start, start + 1))
         if text[start:end].strip():
-            inside = [span for span in spans[:_MOST_ENTITIES] if span.start < end]
-            yield text[start:end], [_placed(span, text, start, end) for span in inside]
+            inside = [span for span in spans[:_MAX_ENTITIES] if span.start < end]
+            yield text[start:end], [_to_entity(span, text, start, end) for span in inside]
         start = end
 
 
-def _placed(span: _Span, text: str, start: int, end: int) -> Json:
-    first, last = max(span.start, start), min(span.end, end)
+def _to_entity(span: _Span, text: str, start: int, end: int) -> Json:
+    """The entity for as much of the span as lies in `text[start:end]`, placed in UTF-16 units."""
+    first = max(span.start, start)
+    last = min(span.end, end)
     return {**span.entity, "offset": units(text[start:first]), "length": units(text[first:last])}
 
 
 @dataclass
-class _Page:
+class _Renderer:
+    """Walks a Markdown tree, and collects its plain text and the spans that style it."""
+
     text: str = ""
     spans: list[_Span] = field(default_factory=list)
-    within: list[str] = field(default_factory=list)
-    indent: str = ""
+    open_styles: list[str] = field(default_factory=list)
+    indent: str = ""  # For the items of a nested list.
 
     @contextmanager
     def styled(self, kind: str, **details: str) -> Iterator[None]:
-        """Telegram allows no entity inside one of its own kind, and no code inside a link."""
+        """Record what is written within this as a span, unless Telegram would refuse it.
+
+        It allows no blank entity, none inside one of its own kind, and no code inside a link.
+        """
         start = len(self.text)
-        allowed = kind not in self.within and not (kind == "code" and "text_link" in self.within)
-        self.within.append(kind)
+        code_in_link = kind == "code" and "text_link" in self.open_styles
+        allowed = kind not in self.open_styles and not code_in_link
+        self.open_styles.append(kind)
         yield
-        self.within.pop()
+        self.open_styles.pop()
         if allowed and self.text[start:].strip():
             self.spans.append(_Span(start, len(self.text), {"type": kind, **details}))
 
-    def blocks(self, parent: Node, between: str) -> None:
+    def write_blocks(self, parent: Node, separator: str) -> None:
         for number, node in enumerate(parent.children):
-            self.text += between if number else ""
-            self.block(node)
+            if number:
+                self.write(separator)
+            self.write_block(node)
 
-    def block(self, node: Node) -> None:
+    def write_block(self, node: Node) -> None:
         match node.type:
             case "fence" | "code_block":
-                self.code(*code_of(node))
+                self.write_code(*split_code_block(node))
             case "table":
-                text, aligned = table_text(node)
-                self.code("", text) if aligned else self.write(text)
+                text, aligned = render_table(node)
+                if aligned:
+                    self.write_code("", text)
+                else:
+                    self.write(text)
             case "blockquote":
                 with self.styled("blockquote"):
-                    self.blocks(node, "\n\n")
+                    self.write_blocks(node, "\n\n")
             case "bullet_list" | "ordered_list":
-                self.items(node)
+                self.write_list(node)
             case "hr":
                 self.write("———")
             case _:
-                self.inline(node)
+                self.write_inline(node)
 
-    def items(self, node: Node) -> None:
-        outer, first = self.indent, int(node.attrs.get("start", 1))
-        for number, item in enumerate(node.children):
-            mark = f"{first + number}." if node.type == "ordered_list" else "•"
-            self.text += "\n" if number else ""
-            self.text += f"{outer if self.text.endswith(chr(10)) else ''}{mark} "
-            self.indent = outer + "   "
-            self.blocks(item, "\n")
-        self.indent = outer
+    def write_list(self, node: Node) -> None:
+        outer_indent = self.indent
+        first_number = int(node.attrs.get("start", 1))
+        for index, item in enumerate(node.children):
+            if index:
+                self.write("\n")
+            if self.text.endswith("\n"):
+                self.write(outer_indent)
+            self.write(f"{first_number + index}. " if node.type == "ordered_list" else "• ")
+            self.indent = outer_indent + "   "
+            self.write_blocks(item, "\n")
+        self.indent = outer_indent
 
-    def code(self, language: str, text: str) -> None:
-        with self.styled("pre", **({"language": language} if language else {})):
+    def write_code(self, language: str, text: str) -> None:
+        details = {"language": language} if language else {}
+        with self.styled("pre", **details):
             self.write(text)
 
-    def inline(self, node: Node) -> None:
+    def write_inline(self, node: Node) -> None:
         match node.type:
+            case "text" if node.content[:4] in _CHECKBOXES and self.text.endswith("• "):
+                self.write(_CHECKBOXES[node.content[:4]] + node.content[4:])
             case "text":
-                task = _TASKS.get(node.content[:4]) if self.text.endswith("• ") else None
-                self.write(task + node.content[4:] if task else node.content)
+                self.write(node.content)
             case "softbreak" | "hardbreak":
                 self.write("\n")
             case "code_inline":
                 with self.styled("code"):
                     self.write(node.content)
             case "link" | "image":
-                self.link(node, str(node.attrs.get("href") or node.attrs.get("src") or ""))
+                self.write_link(node, link_target(node))
             case kind if kind in _STYLES:
                 with self.styled(_STYLES[kind]):
-                    self.children(node)
+                    self.write_children(node)
             case _:
-                self.children(node)
+                self.write_children(node)
 
-    def link(self, node: Node, url: str) -> None:
+    def write_link(self, node: Node, url: str) -> None:
+        """Write a link's label. If that cannot be a link, the address follows as text."""
         start = len(self.text)
-        if linked := _LINKABLE.fullmatch(url) and "text_link" not in self.within:
+        linkable = _LINKABLE.fullmatch(url) and "text_link" not in self.open_styles
+        if linkable:
             with self.styled("text_link", url=url):
-                self.children(node)
+                self.write_children(node)
         else:
-            self.children(node)
-        shown = self.text[start:].strip()
-        if url and not (linked and shown) and shown not in (url, url.removeprefix("mailto:")):
-            self.write(f" ({url})" if shown else url)
+            self.write_children(node)
+        label = self.text[start:].strip()
+        if linkable and label:
+            return
+        if url and label not in (url, url.removeprefix("mailto:")):
+            self.write(f" ({url})" if label else url)
 
-    def children(self, node: Node) -> None:
+    def write_children(self, node: Node) -> None:
         for child in node.children:
-            self.inline(child)
+            self.write_inline(child)
 
     def write(self, text: str) -> None:
         self.text += text

@@ -3,52 +3,68 @@
 import re
 from collections.abc import Iterator
 
-from gateway.platforms.markup.parsing import code_of, parse
+from gateway.platforms.markup.parsing import parse, split_code_block
 from gateway.platforms.markup.splitting import split_text, units
-from gateway.platforms.markup.tables import table_text
+from gateway.platforms.markup.tables import render_table
 
 _FENCE = "```"
+# Group 1 is inline code, which is left alone. Group 2 is a link's address.
 _LINK = re.compile(r"(`[^`\n]*`)|(?<=\]\()(https?://(?:[^\s()]|\([^\s()]*\))+)(?=\))")
 
 
 def with_fences(markdown: str, limit: int) -> list[str]:
+    """Split Markdown into Discord messages of at most `limit` UTF-16 units.
+
+    Prose, code blocks and tables are each cut into pieces that fit, with every piece of code in a
+    fence of its own. Neighbouring pieces are then joined for as long as they fit.
+    """
     parts: list[str] = []
-    for piece in _pieces(markdown, limit):
-        if parts and units(joined := f"{parts[-1]}\n{piece}") <= limit:
-            parts[-1] = joined
+    for piece in _split_blocks(markdown, limit):
+        if parts and units(f"{parts[-1]}\n{piece}") <= limit:
+            parts[-1] += f"\n{piece}"
         else:
             parts.append(piece)
-    return parts or split_text(_defused(markdown), limit)
+    return parts or split_text(_break_fences(markdown), limit)
 
 
-def _pieces(markdown: str, limit: int) -> Iterator[str]:
-    lines, done = re.split(r"\r\n?|\n", markdown), 0
+def _split_blocks(markdown: str, limit: int) -> Iterator[str]:
+    """Yield pieces that fit. Code and tables are rewritten, and the lines between are prose."""
+    lines = re.split(r"\r\n?|\n", markdown)
+    next_line = 0
     for node in parse(markdown).walk():
         if node.type not in ("fence", "table") or not node.map:
             continue
-        yield from _prose("\n".join(lines[done : node.map[0]]), limit)
+        start, end = node.map
+        yield from _split_prose("\n".join(lines[next_line:start]), limit)
         if node.type == "fence":
-            yield from _code(*code_of(node), limit)
+            yield from _split_code(*split_code_block(node), limit)
         else:
-            text, aligned = table_text(node)
-            yield from _code("", text, limit) if aligned else _prose(text, limit)
-        done = node.map[1]
-    yield from _prose("\n".join(lines[done:]), limit)
+            text, aligned = render_table(node)
+            if aligned:
+                yield from _split_code("", text, limit)
+            else:
+                yield from _split_prose(text, limit)
+        next_line = end
+    yield from _split_prose("\n".join(lines[next_line:]), limit)
 
 
-def _prose(text: str, limit: int) -> list[str]:
-    def link(found: re.Match[str]) -> str:
-        return found[1] or found[2].replace("(", "%28").replace(")", "%29")
-
-    return split_text(_defused(_LINK.sub(link, text)), limit)
+def _split_prose(text: str, limit: int) -> list[str]:
+    return split_text(_break_fences(_LINK.sub(_escape_parentheses, text)), limit)
 
 
-def _code(language: str, text: str, limit: int) -> Iterator[str]:
-    opening, closing = f"{_FENCE}{language}\n", f"\n{_FENCE}"
-    for part in split_text(_defused(text), limit - units(opening + closing)):
+def _escape_parentheses(found: re.Match[str]) -> str:
+    """Percent-encode them in a link's address, where they would end the link early."""
+    inline_code, address = found.groups()
+    return inline_code or address.replace("(", "%28").replace(")", "%29")
+
+
+def _split_code(language: str, text: str, limit: int) -> Iterator[str]:
+    opening = f"{_FENCE}{language}\n"
+    closing = f"\n{_FENCE}"
+    for part in split_text(_break_fences(text), limit - units(opening + closing)):
         yield opening + part.removesuffix("\n") + closing
 
 
-def _defused(text: str) -> str:
-    """To Discord, three backticks anywhere are a fence."""
+def _break_fences(text: str) -> str:
+    """Put a zero-width space into each run of three backticks, which to Discord is a fence."""
     return re.sub("``(?=`)", "``\u200b", text)

@@ -2,10 +2,11 @@
 
 import regex
 
-_BREAKS = ("\n\n", "\n", ". ", "。", " ")
+_BREAKS = ("\n\n", "\n", ". ", "。", " ")  # The best first.
 
 
 def units(text: str) -> int:
+    """The text's length in UTF-16 code units, which is how the platforms count."""
     return len(text.encode("utf-16-le")) // 2
 
 
@@ -13,19 +14,26 @@ def split_text(text: str, limit: int) -> list[str]:
     """Parts of at most `limit` UTF-16 units. Blank ones are left out, as platforms refuse them."""
     parts = []
     while text:
-        end = cut(text, limit)
+        end = find_cut(text, limit)
         parts.append(text[:end])
         text = text[end:]
     return [part for part in parts if part.strip()]
 
 
-def cut(text: str, limit: int) -> int:
-    """How much of the text goes into its first part."""
-    most = len(text[:limit].encode("utf-16-le")[: 2 * limit].decode("utf-16-le", "ignore"))
-    if most == len(text):
-        return most
+def find_cut(text: str, limit: int) -> int:
+    """Find how many characters of the text go into its first part, of at most `limit` units.
+
+    The cut follows the last paragraph break in the second half of what fits, or else a line break,
+    a sentence or a space. With none of those it falls between two graphemes, so that a flag or a
+    family emoji stays whole unless it alone is over the limit.
+    """
+    fitting = len(text[:limit].encode("utf-16-le")[: 2 * limit].decode("utf-16-le", "ignore"))
+    if fitting == len(text):
+        return fitting
     for mark in _BREAKS:
-        if (at := text.rfind(mark, most // 2, most)) >= 0:
-            return at + len(mark)
-    characters = regex.findall(r"\X", text[: most + 1])  # A flag or a family emoji is one.
-    return most + 1 - len(characters[-1]) or most
+        position = text.rfind(mark, fitting // 2, fitting)
+        if position >= 0:
+            return position + len(mark)
+    first_left_out = regex.findall(r"\X", text[: fitting + 1])[-1]
+    grapheme_start = fitting + 1 - len(first_left_out)
+    return grapheme_start or fitting

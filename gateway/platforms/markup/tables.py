@@ -2,36 +2,45 @@
 
 from wcwidth import wcswidth
 
-from gateway.platforms.markup.parsing import Node, plain
+from gateway.platforms.markup.parsing import Node, plain_text
 
-_PHONE_COLUMNS = 38
+_MAX_ALIGNED_WIDTH = 38  # The characters that a phone shows on a line.
+_COLUMN_GAP = "  "
 
 
-def table_text(table: Node) -> tuple[str, bool]:
-    """The text, and whether it needs a fixed-width font."""
+def render_table(table: Node) -> tuple[str, bool]:
+    """Return the table as text, and whether that is aligned and so needs a fixed-width font."""
     rows = [
-        [plain(cell) for cell in row.children] for part in table.children for row in part.children
+        [plain_text(cell) for cell in row.children]
+        for section in table.children
+        for row in section.children
     ]
-    header, *body = rows
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    if sum(widths) + 2 * (len(widths) - 1) > _PHONE_COLUMNS:
-        records = [_record(header, row) for row in body]
-        unused = [name for name, *cells in zip(*rows, strict=True) if name and not any(cells)]
-        return "\n\n".join(filter(None, [", ".join(unused), *records])), False
-
-    def line(cells: list[str]) -> str:
-        padded = (
-            cell + " " * (width - _width(cell)) for cell, width in zip(cells, widths, strict=True)
-        )
-        return "  ".join(padded).rstrip()
-
-    return "\n".join(map(line, [header, ["-" * width for width in widths], *body])), True
+    if sum(widths) + len(_COLUMN_GAP) * (len(widths) - 1) > _MAX_ALIGNED_WIDTH:
+        return _render_records(rows), False
+    header, *body = rows
+    rule = ["-" * width for width in widths]
+    return "\n".join(_align_row(row, widths) for row in [header, rule, *body]), True
 
 
-def _record(header: list[str], row: list[str]) -> str:
+def _align_row(cells: list[str], widths: list[int]) -> str:
+    pairs = zip(cells, widths, strict=True)
+    return _COLUMN_GAP.join(cell + " " * (width - _width(cell)) for cell, width in pairs).rstrip()
+
+
+def _render_records(rows: list[list[str]]) -> str:
+    """A paragraph for each row. The names of empty columns come first, so that no text is lost."""
+    header, *body = rows
+    empty_columns = [name for name, *cells in zip(*rows, strict=True) if name and not any(cells)]
+    records = [_render_record(header, row) for row in body]
+    return "\n\n".join(filter(None, [", ".join(empty_columns), *records]))
+
+
+def _render_record(header: list[str], row: list[str]) -> str:
     pairs = zip(header, row, strict=True)
     return "\n".join(f"{name}: {cell}" if name else cell for name, cell in pairs if cell)
 
 
 def _width(text: str) -> int:
-    return width if (width := wcswidth(text)) >= 0 else len(text)
+    width = wcswidth(text)  # Negative if the text holds a control character.
+    return width if width >= 0 else len(text)
