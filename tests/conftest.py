@@ -1,14 +1,16 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from agent.providers.http import close_connections
-from agent.tokens import TOKENIZER, estimate_tokens_rough
+from agent.tokens import TOKENIZER, Tokenizer, estimate_tokens_rough
 from agent.tools.sandbox import working_sandbox
 from gateway.config.home import KEY_VARIABLES, Home
 from gateway.config.schema import VARIABLES
+from tests import missing_data
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.models import FakeModel
 from tests.fakes.server import FakeClock
@@ -22,6 +24,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_terminal_summary(terminalreporter):
+    missing_data.write_summary(terminalreporter)
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +50,20 @@ def isolated(request, monkeypatch, tmp_path):
 
 
 @pytest.fixture
+async def real_tokenizer(isolated, monkeypatch):
+    """The product counts with o200k_base instead of the estimate. This is its counting function."""
+    cache = Path(os.environ["TIKTOKEN_CACHE_DIR"])
+    cache.mkdir()
+    shutil.copy(missing_data.require_vocabulary(), cache)
+    tokenizer = Tokenizer()
+    count = await tokenizer.counter()
+    assert count is not estimate_tokens_rough, "the vocabulary did not load"
+    monkeypatch.setattr(TOKENIZER, "counter", tokenizer.counter)
+    monkeypatch.setattr(TOKENIZER, "count", count)
+    return count
+
+
+@pytest.fixture
 def home(isolated):
     found = Home.find()
     found.create()
@@ -63,14 +83,20 @@ async def model(clock):
 
 
 @pytest.fixture
-async def telegram():
+async def telegram(request):
+    missing_data.note_unchecked(
+        request, "requests against Telegram's API", "telegram-bot-api-spec/api.json"
+    )
     async with FakeTelegram() as fake:
         yield fake
     assert fake.refused == []
 
 
 @pytest.fixture
-async def discord():
+async def discord(request):
+    missing_data.note_unchecked(
+        request, "requests against Discord's API", "discord-api-spec/openapi.json"
+    )
     async with FakeDiscord() as fake:
         yield fake
     assert fake.refused == []

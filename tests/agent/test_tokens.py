@@ -1,10 +1,12 @@
 import asyncio
+import os
+import queue
 import threading
+from pathlib import Path
 
 import pytest
 import tiktoken
 
-from agent import tokens
 from agent.tokens import (
     IMAGE_TOKENS,
     Tokenizer,
@@ -12,6 +14,7 @@ from agent.tokens import (
     estimate_tokens_rough,
 )
 from tests.fakes import specs
+from tests.missing_data import VOCABULARY, needs_data
 from tests.support import tool_round, user
 
 
@@ -46,8 +49,10 @@ def test_an_image_has_a_fixed_cost():
 
 async def test_no_turn_waits_for_the_vocabulary_to_download(monkeypatch):
     release = threading.Event()
+    downloading = queue.Queue()
 
     def hang(name):
+        downloading.put(threading.current_thread())
         release.wait(30)
         raise OSError
 
@@ -55,7 +60,7 @@ async def test_no_turn_waits_for_the_vocabulary_to_download(monkeypatch):
     loading = Tokenizer()
     assert await loading.counter() is estimate_tokens_rough
     release.set()
-    await asyncio.to_thread(loading._loader.join)
+    await asyncio.to_thread(lambda: downloading.get().join())
     assert await loading.counter() is estimate_tokens_rough
 
 
@@ -67,16 +72,17 @@ async def test_a_cached_vocabulary_counts_text_that_would_make_tiktoken_raise(mo
         special_tokens={"<|endoftext|>": 256},
     )
     monkeypatch.setattr(tiktoken, "get_encoding", lambda name: by_byte)
-    monkeypatch.setattr(tokens, "_vocabulary_is_cached", lambda: True)
+    cached = Path(os.environ["TIKTOKEN_CACHE_DIR"], Path(VOCABULARY).name)
+    cached.parent.mkdir()
+    cached.write_bytes(bytes(3_613_922))  # The size of a finished download.
     count = await Tokenizer().counter()
     assert count("<|endoftext|>") == 13
     assert count(" " * 1_000_001) == 1_000_001
 
 
-@pytest.mark.skipif(not specs.DATA.exists(), reason="the public data is not here")
-async def test_the_estimate_is_near_o200k_on_real_chinese_and_english_chat(monkeypatch):
-    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(specs.DATA / "tiktoken"))
-    count = await Tokenizer().counter()
+@needs_data("kdconv-zh/travel_test.json", "locomo/conversations.json")
+async def test_the_estimate_is_near_o200k_on_real_chinese_and_english_chat(real_tokenizer):
+    count = real_tokenizer
     chinese = [
         m["message"] for talk in specs.load("kdconv-zh/travel_test.json") for m in talk["messages"]
     ]

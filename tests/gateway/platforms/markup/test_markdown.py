@@ -4,7 +4,6 @@ import html
 import re
 from collections import Counter
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,6 +12,7 @@ from gateway.platforms.markup.fences import with_fences
 from gateway.platforms.markup.splitting import units
 from tests.fakes import specs
 from tests.fakes.telegram import complaint_about
+from tests.missing_data import needs_data
 
 
 def telegram(markdown, limit=4_096):
@@ -38,8 +38,9 @@ def covered(text, entity):
     return text.encode("utf-16-le")[start : start + 2 * entity["length"]].decode("utf-16-le")
 
 
+@needs_data("gfm-spec/spec.json")
 def test_no_example_of_the_gfm_specification_is_refused_or_loses_text():
-    examples = specs.load("gfm-spec/spec.json") or pytest.skip("the public data is not here")
+    examples = specs.load("gfm-spec/spec.json")
     losses = []
     for example in examples:
         wanted = letters(html.unescape(re.sub(r"(?s)<!--.*?-->|<[^>]*>", "", example["html"])))
