@@ -22,28 +22,32 @@ from gateway.models.registry import ModelRegistry
 from gateway.platforms import configured
 from gateway.platforms.base import TryLater, Undeliverable
 from gateway.runtime.logs import start_logging
-from gateway.store.db.copying import damage_in
+from gateway.store.db.copying import find_damage
 from gateway.store.db.database import open_database
 from gateway.store.search.repair import IndexRepair
 from gateway.tools.shared import NO_SANDBOX, open_shared_tools
 
-_SECONDS = 1_800  # Long enough to rebuild a large index.
-_LEAST_SPACE = 200_000_000
+_CHECK_TIMEOUT = 1_800  # Long enough to rebuild a large index.
+_MIN_FREE_BYTES = 200_000_000
 
 
 @dataclass
 class Checklist:
+    """Prints a line for each part that is checked, and remembers whether any has failed."""
+
     sound: bool = True
 
     async def check(self, part: str, attempt: Awaitable[str]) -> bool:
+        """Print what an attempt reports, or why it failed. Return whether it worked."""
         try:
-            print(f"✓ {part}: {hide_known(await asyncio.wait_for(attempt, _SECONDS))}")
+            report = await asyncio.wait_for(attempt, _CHECK_TIMEOUT)
         except (TryLater, Undeliverable, TimeoutError) as error:
             return self.fail(
                 part, f"it cannot be reached ({error}). Check the network and its `base_url`."
             )
         except (ThreadkeepError, ToolError) as error:
             return self.fail(part, str(error))
+        print(f"✓ {part}: {hide_known(report)}")
         return True
 
     def fail(self, part: str, problem: str) -> bool:
@@ -53,22 +57,21 @@ class Checklist:
 
 
 def run_doctor() -> bool:
+    """Check every part, and return whether all are sound."""
     start_logging(logging.CRITICAL)
     checklist = Checklist()
     try:
         config = Home.find().load()
     except ThreadkeepError as error:
         return checklist.fail("Settings", str(error))
-    print(
-        f"✓ Settings: {config.home.config_file}",
-        *(f"! {line}" for line in config.warnings),
-        sep="\n",
-    )
-    asyncio.run(_examine(config, checklist))
+    print(f"✓ Settings: {config.home.config_file}")
+    for warning in config.warnings:
+        print(f"! {warning}")
+    asyncio.run(_check_parts(config, checklist))
     return checklist.sound
 
 
-async def _examine(config: Config, checklist: Checklist) -> None:
+async def _check_parts(config: Config, checklist: Checklist) -> None:
     if not config.settings.platforms:
         print(
             "! Tokens: none is set, so only the terminal chat works. `threadkeep setup` adds one."
@@ -76,25 +79,24 @@ async def _examine(config: Config, checklist: Checklist) -> None:
     for platform in configured(config.settings):
         await checklist.check(f"{platform.name.title()} token", platform.identify())
         await platform.close()
-    await checklist.check("Model and window", _model(config))
-    if await checklist.check("Database", _database(config)) and (
-        config.settings.database.url or config.home.database.exists()
-    ):
-        await checklist.check("Search index", _index(config))
-    async with open_shared_tools(config, lambda line: None) as shed:
+    await checklist.check("Model and window", _check_model(config))
+    database_works = await checklist.check("Database", _check_database(config))
+    if database_works and (config.settings.database.url or config.home.database.exists()):
+        await checklist.check("Search index", _check_index(config))
+    async with open_shared_tools(config, lambda line: None) as shared:
         if config.home.path.exists():
-            works = await shed.sandbox()
+            works = await shared.sandbox()
             print("✓ Sandbox: bubblewrap works" if works else f"! Sandbox: {NO_SANDBOX}")
-        for server in shed.servers:
-            await checklist.check(f"MCP server {server.name}", _counted(server.describe()))
+        for server in shared.servers:
+            await checklist.check(f"MCP server {server.name}", _count_tools(server.describe()))
     await close_connections()
 
 
-async def _counted(listing: Awaitable[list[Json]]) -> str:
+async def _count_tools(listing: Awaitable[list[Json]]) -> str:
     return pluralise(len(await listing), "tool")
 
 
-async def _model(config: Config) -> str:
+async def _check_model(config: Config) -> str:
     models = await ModelRegistry.start(config, REAL_TIME, lambda line: print(f"! {line}"))
     try:
         setup = await models.setup()
@@ -107,17 +109,19 @@ async def _model(config: Config) -> str:
         await models.close()
 
 
-async def _database(config: Config) -> str:
-    if isinstance(path := config.database, str):
-        async with open_database(path):
+async def _check_database(config: Config) -> str:
+    if isinstance(config.database, str):
+        async with open_database(config.database):
             return "PostgreSQL answers"
+    path = config.database
     if not path.exists():
         return "none yet; the first start makes it"
-    if damage := await asyncio.to_thread(damage_in, path):
+    if damage := await find_damage(path):
         raise ThreadkeepError(
             f"it is damaged ({damage}). Stop Threadkeep and run `threadkeep restore` with a backup."
         )
-    if (free := shutil.disk_usage(path).free) < _LEAST_SPACE:
+    free = shutil.disk_usage(path).free
+    if free < _MIN_FREE_BYTES:
         raise ThreadkeepError(
             f"only {free // 10**6} MB are free beside it. Make room on that disk."
         )
@@ -125,10 +129,7 @@ async def _database(config: Config) -> str:
         return f"sound, {path.stat().st_size / 10**6:.1f} MB"
 
 
-async def _index(config: Config) -> str:
+async def _check_index(config: Config) -> str:
     async with open_database(config.database) as database:
-        return (
-            "sound"
-            if await IndexRepair(database, REAL_TIME).check()
-            else "was damaged, and has been rebuilt"
-        )
+        was_sound = await IndexRepair(database, REAL_TIME).check()
+    return "sound" if was_sound else "was damaged, and has been rebuilt"

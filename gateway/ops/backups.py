@@ -1,5 +1,6 @@
 """A home directory as one archive, and back."""
 
+import asyncio
 import shutil
 import tarfile
 import tempfile
@@ -10,72 +11,89 @@ from pathlib import Path
 
 from agent.errors import ThreadkeepError
 from gateway.config.home import Home
-from gateway.store.db.copying import copy_database, damage_in
+from gateway.store.db.copying import copy_database, find_damage
 
-# A ChatGPT login is left out: its token works once, so an old copy would be of no use.
+# What is saved beside the database. A ChatGPT login is left out: its token works once, so an old
+# copy would be of no use.
 _FILES = ("config.yaml", ".env", "workspaces", "plugins", "engine-data", "plugin-data")
 _DATABASE = "state.db"
 
 
 def back_up(home: Home, target: Path) -> None:
+    """Write a home, which may be in use, to a private archive. This blocks."""
     if target.exists():
         raise ThreadkeepError(f"{target} exists already. Choose another name.")
     if not any((home.path / name).exists() for name in (_DATABASE, *_FILES)):
         raise ThreadkeepError(f"{home.path} holds nothing to back up. Check THREADKEEP_HOME.")
     try:
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            (draft := Path(scratch, "backup")).touch(mode=0o600)
-            with tarfile.open(draft, "w:gz", compresslevel=3) as archive:
+            unfinished = Path(scratch, "backup")
+            unfinished.touch(mode=0o600)
+            with tarfile.open(unfinished, "w:gz", compresslevel=3) as archive:
                 if home.database.exists():
-                    copy_database(home.database, copy := Path(scratch, _DATABASE))
+                    copy = Path(scratch, _DATABASE)
+                    asyncio.run(copy_database(home.database, copy))
                     _require_sound(copy, home.database)
                     archive.add(copy, _DATABASE)
                 for name in _FILES:
-                    _add(archive, (home.path / name).resolve(), name)
-            draft.rename(target)
+                    _add_tree(archive, (home.path / name).resolve(), name)
+            unfinished.rename(target)
     except OSError as error:
         raise ThreadkeepError(f"{target} cannot be written: {error.strerror}.") from error
 
 
-def _add(archive: tarfile.TarFile, path: Path, name: str) -> None:
-    """A file may vanish meanwhile, since the agent is still at work."""
+def _add_tree(archive: tarfile.TarFile, path: Path, name: str) -> None:
+    """Add a file, link or folder. What vanishes is skipped: the agent is still at work."""
     with suppress(FileNotFoundError):
         if path.is_symlink() or path.is_file() or path.is_dir():
             archive.add(path, name, recursive=False)
-        for inner in sorted(path.iterdir()) if path.is_dir() and not path.is_symlink() else []:
-            _add(archive, inner, f"{name}/{inner.name}")
+        if path.is_dir() and not path.is_symlink():
+            for inner in sorted(path.iterdir()):
+                _add_tree(archive, inner, f"{name}/{inner.name}")
 
 
 def restore(home: Home, source: Path) -> Path | None:
-    """Nothing is replaced until the backup has proved sound. Return where the old files went."""
+    """Unpack a backup into a home, and return the folder that the replaced files went to.
+
+    Nothing is replaced until the backup has proved sound. This blocks.
+    """
     if not hasattr(tarfile, "data_filter"):
         raise ThreadkeepError(f"This needs Python 3.11.4. Or unpack it with tar into {home.path}.")
     with tempfile.TemporaryDirectory(dir=home.path) as scratch:
         try:
             with tarfile.open(source) as archive:
-                archive.extractall(scratch, filter=_harmless)
+                archive.extractall(scratch, filter=_filter_member)
         except (OSError, tarfile.TarError, EOFError, zlib.error) as error:
             raise ThreadkeepError(f"{source} is not a whole backup: {error}.") from error
-        if not (found := [name for name in (_DATABASE, *_FILES) if Path(scratch, name).exists()]):
+        found = [name for name in (_DATABASE, *_FILES) if Path(scratch, name).exists()]
+        if not found:
             raise ThreadkeepError(f"{source} was not made by `threadkeep backup`.")
+        replaced = list(found)
         if _DATABASE in found:
             _require_sound(Path(scratch, _DATABASE), source)
-        journals = [f"{_DATABASE}-wal", f"{_DATABASE}-shm"] if _DATABASE in found else []
-        old = [path for name in (*found, *journals) if (path := home.path / name).exists()]
-        aside = (
-            Path(tempfile.mkdtemp(prefix=f"replaced-{time.strftime('%Y%m%d')}-", dir=home.path))
-            if old
-            else None
-        )
-        for path in old:
-            shutil.move(path, str(aside))
+            replaced += [f"{_DATABASE}-wal", f"{_DATABASE}-shm"]
+        aside = _move_aside(home, replaced)
         for name in found:
             Path(scratch, name).rename(home.path / name)
     return aside
 
 
-def _harmless(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
-    """A workspace may hold links to anywhere, as a virtual environment does. Those are left out."""
+def _move_aside(home: Home, names: list[str]) -> Path | None:
+    """Move those of these files that exist into a new folder, and return that."""
+    existing = [home.path / name for name in names if (home.path / name).exists()]
+    if not existing:
+        return None
+    folder = tempfile.mkdtemp(prefix=f"replaced-{time.strftime('%Y%m%d')}-", dir=home.path)
+    for path in existing:
+        shutil.move(path, folder)
+    return Path(folder)
+
+
+def _filter_member(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """Apply tarfile's `data` filter, but skip a link that leads outside instead of failing.
+
+    A workspace may hold links to anywhere, as a virtual environment does.
+    """
     try:
         return tarfile.data_filter(member, folder)
     except (tarfile.AbsoluteLinkError, tarfile.LinkOutsideDestinationError):
@@ -83,7 +101,7 @@ def _harmless(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
 
 
 def _require_sound(database: Path, origin: Path) -> None:
-    if damage := damage_in(database):
+    if damage := asyncio.run(find_damage(database)):
         raise ThreadkeepError(
             f"The database in {origin} is damaged ({damage}). Use an older backup."
         )

@@ -73,7 +73,7 @@ def _erase_from_group(sql: Connection, conversation_id: int, identities: Collect
         elif row.origin == "summary":
             owed = {"body": "", "digest": [], "gap": [1, row.original_id or row.id]}
             changed = {"content": prompts.PREAMBLE, "extra": {"summary": owed}}
-        elif extra.get("name") in index.SEARCHES:
+        elif extra.get("name") in index.SEARCH_TOOLS:
             changed["content"] = _ERASED
         if changed != {"extra": row.extra}:
             sql.execute(update(messages).filter_by(id=row.id).values(changed))

@@ -16,11 +16,13 @@ from gateway.store.sessions import supersede
 
 @dataclass(frozen=True)
 class ForeignRow:
-    id: int
+    """A message as the other program stored it."""
+
+    id: int  # Its id there, which we keep under the key "imported".
     message: Message
     active: int
     compacted: int
-    copy_of: int | None = None  # A compaction there copies what it keeps.
+    copy_of: int | None = None  # The original's id there. Its compactions copy what they keep.
 
     @property
     def is_original(self) -> bool:
@@ -29,93 +31,132 @@ class ForeignRow:
 
 @dataclass(frozen=True)
 class ForeignSession:
-    columns: dict[str, Any]
+    """One of the other program's sessions, with its messages."""
+
+    columns: dict[str, Any]  # Values for our `sessions` table.
     rows: list[ForeignRow]
 
 
 @dataclass(frozen=True)
 class ForeignLineage:
+    """One of the other program's sessions with its rotations, oldest first, and their chat."""
+
     chat: Chat
     sessions: list[ForeignSession]
 
 
+@dataclass(frozen=True)
+class Added:
+    """How much of a lineage was new."""
+
+    sessions: int
+    messages: int  # Originals only.
+
+
 @writes
-def add(sql: Connection, lineage: ForeignLineage, system: Message) -> tuple[int, int]:
-    """Count the new sessions and messages. Once a chat has gone on here, its view is ours."""
-    key, lineage_id = chats.conversation_id(sql, lineage.chat), lineage.sessions[0].columns["id"]
+def add(sql: Connection, lineage: ForeignLineage, system: Message) -> Added:
+    """Store what is new in a lineage.
+
+    Its view follows the other program's until the chat has been continued here. From then on the
+    view is ours, and new messages go straight to the archive.
+    """
+    conversation_id = chats.conversation_id(sql, lineage.chat)
+    lineage_id = lineage.sessions[0].columns["id"]
     stored = sql.execute(
         select(messages).join(sessions).where(sessions.c.lineage_id == lineage_id)
     ).all()
-    known = {row.extra["imported"]: row for row in stored if "imported" in row.extra}
-    gone_on = any("imported" not in row.extra and row.role != "system" for row in stored)
-    ids = {theirs: row.id for theirs, row in known.items()}
-    new_sessions = new_messages = 0
+    continued_here = any("imported" not in row.extra and row.role != "system" for row in stored)
+    our_ids = {row.extra["imported"]: row.id for row in stored if "imported" in row.extra}
+    already_imported = set(our_ids)
+    new_sessions = 0
+    new_messages = 0
     for session in lineage.sessions:
-        new_sessions += _save_session(sql, session, key, lineage_id, system, gone_on)
+        if not _has_session(sql, session.columns["id"]):
+            _add_session(sql, conversation_id, lineage_id, session, system)
+            new_sessions += 1
+        elif not continued_here:
+            _copy_ending(sql, session)
         for row in session.rows:
-            flags = (
-                {"active": 0, "compacted": 1}
-                if gone_on
-                else {"active": row.active, "compacted": row.compacted}
-            )
-            if row.id not in known:
-                ids[row.id] = _add_row(sql, key, session, row, ids.get(row.copy_of))
+            is_new = row.id not in already_imported
+            if is_new:
+                original_id = our_ids.get(row.copy_of)
+                our_ids[row.id] = _add_row(sql, conversation_id, session, row, original_id)
                 new_messages += row.is_original
-            if not (row.id in known and gone_on):
-                sql.execute(update(messages).filter_by(id=ids[row.id]).values(flags))
-    if not gone_on:
-        _make_current(sql, key, lineage_id, lineage.sessions[-1])
-    return new_sessions, new_messages
+            if not continued_here:
+                flags = {"active": row.active, "compacted": row.compacted}
+                sql.execute(update(messages).filter_by(id=our_ids[row.id]).values(flags))
+            elif is_new:
+                rows.archive(sql, our_ids[row.id])
+    if not continued_here:
+        _make_current(sql, conversation_id, lineage_id, lineage.sessions[-1])
+    return Added(new_sessions, new_messages)
 
 
-def _save_session(
-    sql: Connection,
-    session: ForeignSession,
-    key: int,
-    lineage_id: str,
-    system: Message,
-    gone_on: bool,
-) -> bool:
-    columns = dict(session.columns)
-    if sql.scalar(select(sessions.c.id).filter_by(id=columns["id"])):
-        if not gone_on and columns["end_reason"]:
-            ending = {name: columns[name] for name in ("end_reason", "ended_at")}
-            sql.execute(update(sessions).filter_by(id=columns["id"]).values(ending))
-        return False
-    parent = select(sessions.c.id).filter_by(id=columns["parent_session_id"])
-    columns |= {
-        "parent_session_id": sql.scalar(parent),
-        "conversation_id": key,
-        "lineage_id": lineage_id,
-    }
-    sql.execute(insert(sessions), columns | {"writer": ""})
-    rows.add(sql, columns["id"], system, columns["started_at"])
-    return True
+def _has_session(sql: Connection, session_id: str | None) -> bool:
+    return bool(sql.scalar(select(sessions.c.id).filter_by(id=session_id)))
+
+
+def _add_session(
+    sql: Connection, conversation_id: int, lineage_id: str, session: ForeignSession, system: Message
+) -> None:
+    """Insert a session, which begins with our system prompt."""
+    ours = {"conversation_id": conversation_id, "lineage_id": lineage_id, "writer": ""}
+    columns = session.columns | ours
+    if not _has_session(sql, session.columns["parent_session_id"]):
+        columns["parent_session_id"] = None
+    sql.execute(insert(sessions), columns)
+    rows.add(sql, session.columns["id"], system, session.columns["started_at"])
+
+
+def _copy_ending(sql: Connection, session: ForeignSession) -> None:
+    """End a session that was imported earlier, if it has ended there."""
+    if session.columns["end_reason"]:
+        ending = {name: session.columns[name] for name in ("end_reason", "ended_at")}
+        sql.execute(update(sessions).filter_by(id=session.columns["id"]).values(ending))
 
 
 def _add_row(
-    sql: Connection, key: int, session: ForeignSession, row: ForeignRow, original: int | None
+    sql: Connection,
+    conversation_id: int,
+    session: ForeignSession,
+    row: ForeignRow,
+    original_id: int | None,
 ) -> int:
-    message: Any = {**row.message, "imported": row.id} | ({"id": original} if original else {})
+    """Insert a message, as a copy if it has an original, and return the id of its row."""
+    message: Any = {**row.message, "imported": row.id}
+    if original_id:
+        message["id"] = original_id
     stored = rows.add(sql, session.columns["id"], message, 0)
     if row.is_original:
-        index.add(sql, key, stored)
-    newest = select(messages.c.id).filter_by(session_id=session.columns["id"], active=1)
-    return int(sql.scalars(newest.order_by(messages.c.id.desc()).limit(1)).one())
+        index.add(sql, conversation_id, stored)
+    active = select(messages.c.id).filter_by(session_id=session.columns["id"], active=1)
+    return int(sql.scalars(active.order_by(messages.c.id.desc()).limit(1)).one())
 
 
-def _make_current(sql: Connection, key: int, lineage_id: str, last: ForeignSession) -> None:
-    """The chat goes on where it stood, unless it already has a session that began here."""
-    pointed = select(sessions).join(conversations, conversations.c.session_id == sessions.c.id)
-    now = sql.execute(pointed.where(conversations.c.id == key)).first()
-    said = (
-        select(messages.c.extra)
-        .filter_by(session_id=now.id if now else "")
-        .where(messages.c.role != "system")
-    )
-    ours = any("imported" not in extra for extra in sql.scalars(said))
-    newer = not now or now.lineage_id == lineage_id or now.started_at <= last.columns["started_at"]
-    if not (ours or last.columns["end_reason"]) and newer:
-        sql.execute(update(conversations).filter_by(id=key).values(session_id=last.columns["id"]))
-        sql.execute(update(sessions).filter_by(id=last.columns["id"]).values(state={}))
-        supersede(sql, key)
+def _make_current(
+    sql: Connection, conversation_id: int, lineage_id: str, last: ForeignSession
+) -> None:
+    """Let the chat go on in `last`, the lineage's latest session.
+
+    Nothing changes if that has ended, or if the current session has been spoken in here or belongs
+    to a later lineage.
+    """
+    if last.columns["end_reason"]:
+        return
+    query = select(sessions).join(conversations, conversations.c.session_id == sessions.c.id)
+    current = sql.execute(query.where(conversations.c.id == conversation_id)).first()
+    if current:
+        is_later = current.started_at > last.columns["started_at"]
+        if (is_later and current.lineage_id != lineage_id) or _has_own_messages(sql, current.id):
+            return
+    session_id = last.columns["id"]
+    sql.execute(update(conversations).filter_by(id=conversation_id).values(session_id=session_id))
+    sql.execute(update(sessions).filter_by(id=session_id).values(state={}))
+    supersede(sql, conversation_id)
+
+
+def _has_own_messages(sql: Connection, session_id: str) -> bool:
+    """Whether a session has messages that were not imported."""
+    extras = select(messages.c.extra).filter_by(session_id=session_id)
+    said = sql.scalars(extras.where(messages.c.role != "system")).all()
+    return any("imported" not in extra for extra in said)

@@ -1,4 +1,4 @@
-"""Threads: what a person calls a session. One lasts from /new to /new, through every rotation."""
+"""Lineages: sessions together with their rotations, as they are listed and exported."""
 
 from dataclasses import dataclass
 
@@ -10,43 +10,48 @@ from gateway.store.db.database import reads
 from gateway.store.db.schema import messages, sessions
 from gateway.store.sessions import Session, to_session
 
-_LONGEST_OPENING = 50
+_MAX_NAME_LENGTH = 50
 
 
 @dataclass(frozen=True)
 class Lineage:
+    """A session with its rotations. It lasts from /new to /new, and people call it a session."""
+
     session: Session  # Its latest.
-    requests: int
-    opening: str  # The first thing that a person said in it.
-    last_at: float
+    requests: int  # How many messages people have sent in it.
+    opening: str  # The first of those.
+    last_at: float  # When the last was sent, or else when the session began.
     session_ids: list[str]
 
     @property
     def name(self) -> str:
+        """Its title, or else the start of its opening."""
         opening = " ".join(self.opening.split())
-        cut = opening[:_LONGEST_OPENING] + ("…" if len(opening) > _LONGEST_OPENING else "")
-        return self.session.title or cut or "(empty)"
+        if len(opening) > _MAX_NAME_LENGTH:
+            opening = opening[:_MAX_NAME_LENGTH] + "…"
+        return self.session.title or opening or "(empty)"
 
     def is_called(self, name: str) -> bool:
+        """Whether that is its name, or the id of one of its sessions."""
         return name.casefold() in (self.name.casefold(), *self.session_ids)
 
 
 @reads
-def lineages(sql: Connection, /, **owner: object) -> list[Lineage]:
-    """In the order in which they began."""
+def lineages(sql: Connection, /, **session_columns: object) -> list[Lineage]:
+    """The lineages whose latest session has these values, in the order in which they began."""
     latest = (
         select(sessions)
-        .filter_by(**owner)
+        .filter_by(**session_columns)
         .where(sessions.c.end_reason.is_distinct_from("compression"))
     )
     first_row = select(func.min(messages.c.id)).where(
         messages.c.session_id == sessions.c.lineage_id
     )
     found = sql.execute(latest.order_by(first_row.scalar_subquery())).all()
-    return [_lineage(sql, to_session(row), row.started_at) for row in found]
+    return [_load_lineage(sql, to_session(row), row.started_at) for row in found]
 
 
-def _lineage(sql: Connection, session: Session, started_at: float) -> Lineage:
+def _load_lineage(sql: Connection, session: Session, started_at: float) -> Lineage:
     said = rows.originals(lineage_id=session.lineage_id).where(messages.c.origin == "person")
     figures = said.with_only_columns(func.count(), func.max(messages.c.created_at)).order_by(None)
     count, last_at = sql.execute(figures).one()
@@ -56,6 +61,7 @@ def _lineage(sql: Connection, session: Session, started_at: float) -> Lineage:
 
 
 @reads
-def all_originals(sql: Connection, /, **owner: object) -> list[tuple[float, Message]]:
-    found = sql.execute(rows.originals(**owner))
+def all_originals(sql: Connection, /, **session_columns: object) -> list[tuple[float, Message]]:
+    """Everything said in the sessions that have these values, each message with its time."""
+    found = rows.stream(sql, rows.originals(**session_columns))
     return [(row.created_at, rows.to_message(row)) for row in found if "standing" not in row.extra]

@@ -1,50 +1,83 @@
-"""Copying a whole store into an empty PostgreSQL database."""
+"""Copying a whole store into an empty PostgreSQL database, for `threadkeep move`."""
 
 import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, func, insert, select, text
+from sqlalchemy import Connection, Table, func, insert, select, text
 
 from agent.errors import ThreadkeepError
 from gateway.store import cursors
 from gateway.store.db.database import Database
+from gateway.store.db.reader import Snapshot
 from gateway.store.db.schema import conversations, metadata, sessions
 from gateway.store.search import index
 
-_BATCH = 1_000
+T = TypeVar("T")
+
+_BATCH_SIZE = 1_000
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A snapshot of the old database, which the new one's writer thread reads through the loop."""
+
+    snapshot: Snapshot
+    loop: asyncio.AbstractEventLoop
+
+    def read(self, query: Callable[[Connection], T]) -> T:
+        return asyncio.run_coroutine_threadsafe(self.snapshot.read(query), self.loop).result()
+
+    def read_batches(self, table: Table) -> Iterator[list[dict[str, Any]]]:
+        """A table's rows, a batch at a time. A session comes after its parent."""
+        order = [text("rowid")] if table is sessions else list(table.primary_key)
+        query = select(table).order_by(*order).execution_options(yield_per=_BATCH_SIZE)
+        rows = self.read(lambda sql: sql.execute(query).mappings())
+        while batch := self.read(lambda sql: rows.fetchmany(_BATCH_SIZE)):
+            yield list(map(dict, batch))
 
 
 async def move_store(old: Database, new: Database) -> dict[str, int]:
-    loop = asyncio.get_running_loop()
+    """Copy every table, and return its count of rows. The search index is left to be rebuilt.
 
-    def while_reading(source: Connection) -> dict[str, int]:
-        writing = new.write(lambda target: _copy(source, target))
-        return asyncio.run_coroutine_threadsafe(writing, loop).result()
+    It is one transaction, which commits only if every table's count agrees.
+    """
+    async with old.snapshot() as snapshot:
+        source = _Source(snapshot, asyncio.get_running_loop())
+        return await new.write(lambda target: _copy_tables(source, target))
 
-    return await old.read(while_reading)
 
-
-def _copy(source: Connection, target: Connection) -> dict[str, int]:
-    """It is one transaction, which commits only if every table's count agrees."""
-    if target.scalar(select(func.count()).select_from(conversations)):
+def _copy_tables(source: _Source, target: Connection) -> dict[str, int]:
+    if _count_rows(target, conversations):
         raise ThreadkeepError("That database has conversations already. Give an empty one.")
-    counts = {}
-    for table in metadata.sorted_tables:
-        target.execute(table.delete())
-        order = [text("rowid")] if table is sessions else list(table.primary_key)  # Parents first.
-        for batch in source.execute(select(table).order_by(*order)).mappings().partitions(_BATCH):
-            target.execute(insert(table), list(map(dict, batch)))
-        there, here = (
-            sql.scalar(select(func.count()).select_from(table)) for sql in (source, target)
-        )
-        if there != here:
-            raise ThreadkeepError(
-                f"{table.name} has {there} rows and {here} arrived. Nothing is kept."
-            )
-        counts[table.name] = here or 0
-        if (column := table.autoincrement_column) is not None:
-            sequence = func.pg_get_serial_sequence(table.name, column.name)
-            target.execute(
-                select(func.setval(sequence, func.coalesce(func.max(column), 0) + 1, False))
-            )
+    counts = {table.name: _copy_table(source, target, table) for table in metadata.sorted_tables}
     cursors.put(target, index.REBUILDING, "0")
     return counts
+
+
+def _copy_table(source: _Source, target: Connection, table: Table) -> int:
+    target.execute(table.delete())
+    for batch in source.read_batches(table):
+        target.execute(insert(table), batch)
+    expected = source.read(lambda sql: _count_rows(sql, table))
+    arrived = _count_rows(target, table)
+    if arrived != expected:
+        raise ThreadkeepError(
+            f"{table.name} has {expected} rows and {arrived} arrived. Nothing is kept."
+        )
+    _advance_sequence(target, table)
+    return arrived
+
+
+def _count_rows(sql: Connection, table: Table) -> int:
+    return sql.execute(select(func.count()).select_from(table)).scalar_one()
+
+
+def _advance_sequence(sql: Connection, table: Table) -> None:
+    """Make the table's next id follow the copied ones."""
+    column = table.autoincrement_column
+    if column is not None:
+        sequence = func.pg_get_serial_sequence(table.name, column.name)
+        next_id = func.coalesce(func.max(column), 0) + 1
+        sql.execute(select(func.setval(sequence, next_id, False)))

@@ -1,9 +1,10 @@
-"""The database. A transaction is one plain function, run off the event loop."""
+"""The database as the rest of the gateway sees it. A transaction is one plain function."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar
 from functools import wraps
 from itertools import count
@@ -17,7 +18,7 @@ from agent.errors import ThreadkeepError
 from agent.redaction import redact
 from gateway.store.db import dialects
 from gateway.store.db.migrate import is_current, migrate
-from gateway.store.db.runner import Runner
+from gateway.store.db.reader import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -25,33 +26,45 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.5
-_BROKEN = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
-_STRIKES = 3  # Damage to the search index alone shows once, and is then repaired.
+_MAX_CONFLICT_RETRIES = 3  # A unique key that is still taken after that is no race, but a fault.
+_CORRUPTION_ERRORS = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+_MIN_ERRORS_FOR_DAMAGE = 3  # Damage to the search index alone shows once, and is then repaired.
 
-# It opens every write of the task that sets it, and raises an error if that may no longer write.
+# A check that opens every write of the task that sets it, and raises if that may no longer write.
 fence: ContextVar[Callable[[Connection], None] | None] = ContextVar("fence", default=None)
 
 
 class Damaged(ThreadkeepError):
-    pass
+    """The database file is corrupt, so writes are refused."""
 
 
 class Database:
-    def __init__(self, place: Path | str) -> None:
-        self.name = str(place) if isinstance(place, Path) else "The PostgreSQL database"
-        self.trouble: str | None = None  # Why writes are waiting.
-        self.patient = False  # Whether to wait for a lock or for space, however long it takes.
+    """An open SQLite file or PostgreSQL database, which runs transactions and retries them.
+
+    Writes go to the `Writer`'s threads, and reads to the `Reader`'s asyncio engine. A transient
+    error (a lock, a full disk, a lost connection) is retried, so a transaction may run more than
+    once and should change nothing outside the database. Repeated corruption sets `damaged`.
+    """
+
+    def __init__(self, location: Path | str) -> None:
+        is_file = isinstance(location, Path)
+        self.name = str(location) if is_file else "The PostgreSQL database"
+        self.trouble: str | None = None  # The transient error that is being retried.
+        self.patient = False  # Whether transient errors are retried, for as long as it takes.
         self.damaged = asyncio.Event()
-        self._strikes = 0
-        self._dialect = dialects.named("sqlite" if isinstance(place, Path) else "postgresql")
-        self._engine = self._dialect.engine(place)
-        self._writer, self._readers = self._dialect.runners(self._engine)
+        self._corruption_errors = 0
+        self._dialect = dialects.named("sqlite" if is_file else "postgresql")
+        self._engine = self._dialect.create_engine(location)
+        self._reader = self._dialect.create_reader(location)
+        self._writer = self._dialect.create_writer(self._engine)
+        self._read_threads = ThreadPoolExecutor(self._dialect.max_read_threads, "database-search")
 
     def on_message(self, listener: Callable[[Connection, Any], None]) -> None:
         """Have each transaction that stores a message for a turn do this too."""
         event.listen(self._engine, "begin", lambda sql: sql.info.update(on_message=listener))
 
     async def write(self, transaction: Callable[[Connection], T]) -> T:
+        """Run a transaction off the event loop, and return its result once it is committed."""
         if self.damaged.is_set():
             raise self.damage()
         check = fence.get()
@@ -61,68 +74,110 @@ class Database:
                 check(sql)
             return transaction(sql)
 
-        return await self._persist(self._writer, fenced)
-
-    async def read(self, transaction: Callable[[Connection], T]) -> T:
-        return await self._persist(self._readers, transaction)
-
-    async def _persist(self, runner: Runner, transaction: Callable[[Connection], T]) -> T:
-        for failures in count():
-            try:
-                result = await runner.run(transaction)
-            except DBAPIError as error:
-                self._note(error, failures)
-            else:
-                self.trouble = None if failures or runner is self._writer else self.trouble
-                break
-            await asyncio.sleep(_RETRY_SECONDS if failures else 0)
+        result = await self._retry(lambda: self._writer.run(fenced))
+        self.trouble = None
         return result
 
-    def _note(self, error: DBAPIError, failures: int) -> None:
-        """Raise it, unless it is worth waiting out."""
-        self._strikes += getattr(error.orig, "sqlite_errorname", "") in _BROKEN
-        if self._strikes >= _STRIKES:
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        """Run a query, whose own Python runs on the event loop. On SQLite it sees one snapshot."""
+        return await self._retry(lambda: self._reader.run(query))
+
+    async def read_in_thread(self, query: Callable[[Connection], T]) -> T:
+        """Run a query like `read`, but wholly off the event loop.
+
+        This is for search, which ranks in Python between dozens of statements.
+        """
+
+        def transact() -> T:
+            with self._engine.connect() as sql:
+                self._dialect.begin_blocking_read(sql)
+                return query(sql)
+
+        loop = asyncio.get_running_loop()
+        return await self._retry(lambda: loop.run_in_executor(self._read_threads, transact))
+
+    def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
+        """Hold one read transaction open for several queries. Those are not retried."""
+        return self._reader.snapshot()
+
+    async def _retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat an attempt while its errors are transient: first at once, then with pauses."""
+        for failures in count():
+            try:
+                result = await attempt()
+                break
+            except DBAPIError as error:
+                self._count_corruption(error)
+                if not self._should_retry(error, failures):
+                    raise
+                if failures:
+                    self._report_trouble(error)
+            await asyncio.sleep(_RETRY_SECONDS if failures else 0)
+        if failures:
+            self.trouble = None
+        return result
+
+    def _count_corruption(self, error: DBAPIError) -> None:
+        if getattr(error.orig, "sqlite_errorname", "") in _CORRUPTION_ERRORS:
+            self._corruption_errors += 1
+        if self._corruption_errors >= _MIN_ERRORS_FOR_DAMAGE:
             self.damaged.set()
-        lost_a_race = isinstance(error, IntegrityError)
-        if not (self.patient and self._dialect.is_passing(error)) or (lost_a_race and failures > 2):
-            raise error
-        if failures and not (self.trouble or lost_a_race):
+
+    def _should_retry(self, error: DBAPIError, failures: int) -> bool:
+        if isinstance(error, IntegrityError) and failures >= _MAX_CONFLICT_RETRIES:
+            return False
+        return self.patient and self._dialect.is_transient(error)
+
+    def _report_trouble(self, error: DBAPIError) -> None:
+        """Set `trouble` and log it, once for each outage. Losing a race for a key is no outage."""
+        if not self.trouble and not isinstance(error, IntegrityError):
             self.trouble = str(error.orig).splitlines()[0]
             log.error("The database is not taking work (%s). Waiting for it.", self.trouble)
 
     def damage(self) -> Damaged:
+        """The error to raise once `damaged` is set."""
         return Damaged(
             f"{self.name} is damaged, so nothing more is written to it. Run `threadkeep doctor`, "
             "and `threadkeep restore` with your last backup."
         )
 
     async def scrub(self) -> None:
+        """Remove the copies of deleted rows that the database's log still holds."""
         await asyncio.to_thread(self._dialect.scrub, self._engine)
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
+        """Finish the transactions under way, and end every thread and connection."""
+        try:
+            await self._reader.close()
+        finally:
+            await asyncio.to_thread(self._stop_threads)
+
+    def _stop_threads(self) -> None:
         self._writer.close()
-        self._readers.close()
+        self._read_threads.shutdown()
         self._engine.dispose()
 
 
 @asynccontextmanager
-async def open_database(place: Path | str) -> AsyncIterator[Database]:
-    database = Database(place)
+async def open_database(location: Path | str) -> AsyncIterator[Database]:
+    """Open a SQLite file or a PostgreSQL URL, creating or migrating its tables if need be."""
+    database = Database(location)
     try:
         try:
             if not await database.read(is_current):
                 await database.write(migrate)
         except DBAPIError as error:
-            cure = "its permissions and the free space, or use `threadkeep restore`"
-            raise ThreadkeepError(
-                f"{database.name} cannot be opened: {redact(' '.join(str(error.orig).split()))}. "
-                f"Check {cure if isinstance(place, Path) else '`database.url` and the server'}."
-            ) from error
+            cause = redact(" ".join(str(error.orig).split()))
+            if isinstance(location, Path):
+                cure = "Check its permissions and the free space, or use `threadkeep restore`."
+            else:
+                cure = "Check `database.url` and the server."
+            raise ThreadkeepError(f"{database.name} cannot be opened: {cause}. {cure}") from error
         database.patient = True
         yield database
     finally:
         database.patient = False
-        await asyncio.to_thread(database.close)
+        await asyncio.shield(database.aclose())
 
 
 def reads(

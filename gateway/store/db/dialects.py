@@ -1,4 +1,4 @@
-"""The little in which the two databases differ."""
+"""The little in which SQLite and PostgreSQL differ."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -9,47 +9,62 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from agent.errors import ThreadkeepError
-from gateway.store.db.runner import Runner
+from gateway.store.db.reader import Reader
 from gateway.store.db.sqlite import Sqlite
+from gateway.store.db.writer import Writer
 
 
 class Dialect(Protocol):
-    def engine(self, place: Path | str) -> Engine: ...
+    """What each kind of database provides: connections, error kinds and a full-text index."""
 
-    def runners(self, engine: Engine) -> tuple[Runner, Runner]:
-        """For writing and for reading."""
+    max_read_threads: int  # For `Database.read_in_thread`.
 
-    def is_passing(self, error: DBAPIError) -> bool:
-        """Whether the same transaction may work later."""
+    def create_engine(self, location: Path | str) -> Engine:
+        """Create the blocking engine, which only threads use."""
+
+    def create_writer(self, engine: Engine) -> Writer: ...
+
+    def create_reader(self, location: Path | str) -> Reader: ...
+
+    def begin_blocking_read(self, sql: Connection) -> None:
+        """Open a read transaction on the blocking engine, unless the driver does that itself."""
+
+    def is_transient(self, error: DBAPIError) -> bool:
+        """Whether the same transaction may work if it is retried."""
 
     def scrub(self, engine: Engine) -> None:
-        """Give up any copies of what has been deleted."""
+        """Remove any copies of what has been deleted."""
 
-    def before_migrating(self, sql: Connection) -> None: ...
+    def lock_for_migration(self, sql: Connection) -> None:
+        """Keep other processes from migrating until this transaction ends."""
 
     def create_extras(self, sql: Connection) -> None:
-        """What the portable tables leave out."""
+        """Create what schema.py cannot declare for both: the full-text index and the job queue."""
 
-    def add_terms(self, sql: Connection, entries: Sequence[tuple[int, str]]) -> None: ...
+    def add_terms(self, sql: Connection, terms_by_passage: dict[int, str]) -> None:
+        """Add passages to the full-text index."""
 
-    def remove_terms(self, sql: Connection, entries: Sequence[tuple[int, str]]) -> None: ...
+    def remove_terms(self, sql: Connection, terms_by_passage: dict[int, str]) -> None:
+        """Remove passages from the full-text index, given the terms that they were added with."""
 
-    def matching(
+    def find_passages(
         self, sql: Connection, scope: range, limit: int, groups: Sequence[list[str]]
     ) -> list[int]:
-        """The newest passages that hold a term from every group."""
+        """The ids of the newest passages in `scope` that hold a term from every group."""
 
     def check_index(self, sql: Connection) -> None:
-        """Raise an error if it is damaged."""
+        """Raise an error if the full-text index is damaged."""
 
     def purge_index(self, sql: Connection) -> None:
-        """Removed words may linger in its pages until this."""
+        """Rewrite the full-text index, in whose pages removed words may linger."""
 
-    def empty_index(self, sql: Connection) -> None: ...
+    def empty_index(self, sql: Connection) -> None:
+        """Empty the full-text index, even if it is damaged."""
 
 
 @cache
 def named(name: str) -> Dialect:
+    """The dialect that SQLAlchemy calls `name`."""
     if name == "sqlite":
         return Sqlite()
     try:
@@ -62,4 +77,5 @@ def named(name: str) -> Dialect:
 
 
 def of(sql: Connection) -> Dialect:
+    """The dialect of a connection."""
     return named(sql.dialect.name)

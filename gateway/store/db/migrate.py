@@ -1,5 +1,6 @@
 """Bringing a database up to date. Alembic is slow to import, so it is loaded only to migrate."""
 
+import asyncio
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
@@ -14,35 +15,42 @@ _IN_CHECKOUT = Path(__file__).parents[3] / "migrations"
 
 
 def is_current(sql: Connection) -> bool:
-    return _revision(sql) == REVISION
+    """Whether the database needs no migration."""
+    return _read_revision(sql) == REVISION
 
 
-def _revision(sql: Connection) -> str:
-    tables, where = inspect(sql).get_table_names(), sql.engine.url.database or "The database"
-    if tables and "alembic_version" not in tables:
-        raise ThreadkeepError(
-            f"{where} belongs to another program. Give Threadkeep one of its own."
-        )
-    found = (tables and sql.scalar(text("SELECT version_num FROM alembic_version"))) or ""
-    if found > REVISION:
-        raise ThreadkeepError(f"{where} was written by a newer Threadkeep. Upgrade to open it.")
-    return found
+def _read_revision(sql: Connection) -> str:
+    """The schema's revision, or "" if it is empty. A foreign or newer database is refused."""
+    tables = inspect(sql).get_table_names()
+    if not tables:
+        return ""
+    name = sql.engine.url.database or "The database"
+    if "alembic_version" not in tables:
+        raise ThreadkeepError(f"{name} belongs to another program. Give Threadkeep one of its own.")
+    revision = sql.scalar(text("SELECT version_num FROM alembic_version")) or ""
+    if revision > REVISION:
+        raise ThreadkeepError(f"{name} was written by a newer Threadkeep. Upgrade to open it.")
+    return revision
 
 
 def migrate(sql: Connection) -> None:
-    dialects.of(sql).before_migrating(sql)
-    if not (found := _revision(sql)):
+    """Create the tables of an empty database, or back up an older one and upgrade it."""
+    dialects.of(sql).lock_for_migration(sql)
+    revision = _read_revision(sql)
+    if not revision:
         metadata.create_all(sql)
         dialects.of(sql).create_extras(sql)
         sql.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)"))
         sql.execute(text("INSERT INTO alembic_version VALUES (:revision)"), {"revision": REVISION})
-    elif found < REVISION:
+    elif revision < REVISION:
         if file := sql.engine.url.database:  # PostgreSQL's backups are its operator's.
-            copy_database(Path(file), Path(f"{file}.before-{REVISION}"))
+            # This is the writer's thread, which has no event loop and holds the write lock.
+            asyncio.run(copy_database(Path(file), Path(f"{file}.before-{REVISION}")))
         upgrade(sql)
 
 
 def upgrade(sql: Connection) -> None:
+    """Run Alembic's migrations up to `REVISION`, inside the caller's transaction."""
     from alembic import command, config
 
     scripts = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT

@@ -19,13 +19,21 @@ from sqlalchemy import Connection, Engine, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 
 from agent.messages import replace_surrogates
-from gateway.store.db.runner import Runner
+from gateway.store.db.reader import Reader
+from gateway.store.db.writer import Writer
 
-_THREADS = 4
+_URL = "postgresql+psycopg://"
+_WRITER_THREADS = 4
+_MAX_READ_CONNECTIONS = 4
 _MIGRATION_LOCK = 0x746B_0001
-_LONGEST_WORD = 200
-_RACES = (psycopg.errors.UniqueViolation, psycopg.errors.IdleInTransactionSessionTimeout)
-# A process that is paused inside a transaction must not hold its locks for ever.
+_MAX_WORD_LENGTH = 200
+_TRANSIENT_ERRORS = (
+    psycopg.OperationalError,
+    psycopg.errors.UniqueViolation,
+    psycopg.errors.IdleInTransactionSessionTimeout,
+)
+# The options of every connection. A process that is paused inside a transaction must not hold its
+# locks for ever.
 CONNECTION: dict[str, Any] = {
     "options": "-c idle_in_transaction_session_timeout=20s",
     "connect_timeout": 10,
@@ -39,50 +47,66 @@ _NUL_IN_JSON = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 _ADD = text(
     "INSERT INTO passage_index VALUES (:id, CAST(:terms AS tsvector)) ON CONFLICT DO NOTHING"
 )
-_MATCHING = text(
+_FIND = text(
     "SELECT ARRAY(SELECT id FROM passage_index WHERE terms @@ CAST(:match AS tsquery) "
     "AND id BETWEEN :first AND :last ORDER BY id DESC LIMIT :limit)"
 )
 
-_stemming = threading.Lock()
+_stemmer_lock = threading.Lock()
 _stemmer = snowballstemmer.stemmer("porter")
 
 
 class Postgres:
-    def engine(self, place: Path | str) -> Engine:
+    """The `Dialect` of PostgreSQL, with a `tsvector` index of words that we stem ourselves.
+
+    psycopg is given the URL itself, so that it is read as every other PostgreSQL program reads it.
+    """
+
+    max_read_threads = 2
+
+    def create_engine(self, location: Path | str) -> Engine:
         def connect() -> psycopg.Connection[Any]:
-            connection = psycopg.connect(str(place), prepare_threshold=None, **CONNECTION)
-            set_json_dumps(_as_json, connection)
+            connection = psycopg.connect(str(location), prepare_threshold=None, **CONNECTION)
+            set_json_dumps(_dump_json, connection)
             return connection
 
-        engine = create_engine(
-            "postgresql+psycopg://",
-            creator=connect,  # So that the URL is read as every other PostgreSQL program reads it.
-            hide_parameters=True,
-            pool_size=2 * _THREADS + 1,
-        )
-
-        @event.listens_for(engine, "before_cursor_execute", retval=True)
-        def without_nul(
-            sql: Any, cursor: Any, statement: str, given: Any, *_: Any
-        ) -> tuple[str, Any]:
-            return statement, _storable(given)
-
+        pool_size = _WRITER_THREADS + self.max_read_threads
+        engine = create_engine(_URL, creator=connect, hide_parameters=True, pool_size=pool_size)
+        event.listen(engine, "before_cursor_execute", _before_execute, retval=True)
         return engine
 
-    def runners(self, engine: Engine) -> tuple[Runner, Runner]:
-        return Runner(engine, None, _THREADS), Runner(engine, None, _THREADS)
+    def create_writer(self, engine: Engine) -> Writer:
+        """Create a writer without groups: the server takes several transactions at once."""
+        return Writer(engine, threads=_WRITER_THREADS, max_group_size=1)
 
-    def is_passing(self, error: DBAPIError) -> bool:
-        """Of two writers that race to add one row, the loser finds it there on its next try."""
-        return error.connection_invalidated or isinstance(
-            error.orig, (psycopg.OperationalError, *_RACES)
+    def create_reader(self, location: Path | str) -> Reader:
+        async def connect() -> psycopg.AsyncConnection[Any]:
+            connection = await psycopg.AsyncConnection.connect(
+                str(location), prepare_threshold=None, **CONNECTION
+            )
+            set_json_dumps(_dump_json, connection)
+            return connection
+
+        reader = Reader(
+            _URL, max_connections=_MAX_READ_CONNECTIONS, async_creator=connect, hide_parameters=True
         )
+        event.listen(reader.events, "before_cursor_execute", _before_execute, retval=True)
+        return reader
+
+    def begin_blocking_read(self, sql: Connection) -> None:
+        """Do nothing: psycopg begins with the first statement."""
+
+    def is_transient(self, error: DBAPIError) -> bool:
+        """Whether a connection or a race was lost.
+
+        Of two writers that race to add one row, the loser finds it there on its retry.
+        """
+        return error.connection_invalidated or isinstance(error.orig, _TRANSIENT_ERRORS)
 
     def scrub(self, engine: Engine) -> None:
-        """Its own vacuum does that in time."""
+        """Do nothing: the server's own vacuum does that in time."""
 
-    def before_migrating(self, sql: Connection) -> None:
+    def lock_for_migration(self, sql: Connection) -> None:
         sql.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
 
     def create_extras(self, sql: Connection) -> None:
@@ -93,60 +117,84 @@ class Postgres:
         driver: Any = sql.connection.driver_connection
         driver.execute(SchemaManager.get_schema())
 
-    def add_terms(self, sql: Connection, entries: Sequence[tuple[int, str]]) -> None:
-        sql.execute(_ADD, [{"id": passage, "terms": _vector(terms)} for passage, terms in entries])
+    def add_terms(self, sql: Connection, terms_by_passage: dict[int, str]) -> None:
+        entries = [
+            {"id": passage_id, "terms": _to_tsvector(terms)}
+            for passage_id, terms in terms_by_passage.items()
+        ]
+        sql.execute(_ADD, entries)
 
-    def remove_terms(self, sql: Connection, entries: Sequence[tuple[int, str]]) -> None:
-        ids = [passage for passage, _ in entries]
+    def remove_terms(self, sql: Connection, terms_by_passage: dict[int, str]) -> None:
+        ids = list(terms_by_passage)
         sql.execute(text("DELETE FROM passage_index WHERE id = ANY(:ids)"), {"ids": ids})
 
-    def matching(
+    def find_passages(
         self, sql: Connection, scope: range, limit: int, groups: Sequence[list[str]]
     ) -> list[int]:
-        phrases = [[" <-> ".join(_words(term)) or "' '" for term in group] for group in groups]
-        match = " & ".join(f"({' | '.join(group)})" for group in phrases)
-        return list(
-            sql.scalar(
-                _MATCHING,
-                {"match": match, "first": scope.start, "last": scope.stop - 1, "limit": limit},
-            )
+        alternatives = [" | ".join(map(_to_phrase, group)) for group in groups]
+        match = " & ".join(f"({each})" for each in alternatives)
+        found = sql.scalar(
+            _FIND, {"match": match, "first": scope.start, "last": scope.stop - 1, "limit": limit}
         )
+        return list(found)
 
     def check_index(self, sql: Connection) -> None:
         sql.exec_driver_sql("SELECT id FROM passage_index LIMIT 1")
 
     def purge_index(self, sql: Connection) -> None:
-        """Its rows have been deleted."""
+        """Do nothing: removing a passage deletes its row."""
 
     def empty_index(self, sql: Connection) -> None:
         sql.exec_driver_sql("DELETE FROM passage_index")
 
 
-def _as_json(value: Any) -> str:
-    return _NUL_IN_JSON.sub(r"\1\\ufffd", replace_surrogates(json.dumps(value, ensure_ascii=False)))
+def _dump_json(value: Any) -> str:
+    """JSON that PostgreSQL accepts: without NUL or lone surrogates."""
+    written = replace_surrogates(json.dumps(value, ensure_ascii=False))
+    return _NUL_IN_JSON.sub(r"\1\\ufffd", written)
 
 
-def _storable(given: Any) -> Any:
-    """PostgreSQL has no NUL in text. One character replaces it, so that offsets hold."""
-    if isinstance(given, dict):
-        return {k: v.replace("\0", "\ufffd") if isinstance(v, str) else v for k, v in given.items()}
-    return [_storable(each) for each in given] if isinstance(given, list) else given
+def _before_execute(
+    sql: Connection, cursor: object, statement: str, parameters: Any, *_: object
+) -> tuple[str, Any]:
+    return statement, _replace_nul(parameters)
 
 
-def _words(terms: str) -> list[str]:
-    """We cut and stem words ourselves: its own parser's results depend on the server's locale."""
+def _replace_nul(parameters: Any) -> Any:
+    """Parameters without NUL, which text cannot hold. One character replaces it: offsets hold."""
+    if isinstance(parameters, list):
+        return [_replace_nul(each) for each in parameters]
+    if not isinstance(parameters, dict):
+        return parameters
+    return {
+        name: value.replace("\0", "\ufffd") if isinstance(value, str) else value
+        for name, value in parameters.items()
+    }
+
+
+def _to_lexemes(terms: str) -> list[str]:
+    """The words of a text, without accents, stemmed and quoted.
+
+    We do this ourselves because the results of the server's parser depend on its locale.
+    """
     plain = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", terms)))
-    return [f"'{_stem(word[:_LONGEST_WORD])}'" for word in _WORD.findall(plain)]
+    return [f"'{_stem(word[:_MAX_WORD_LENGTH])}'" for word in _WORD.findall(plain)]
 
 
 @lru_cache(50_000)
 def _stem(word: str) -> str:
-    with _stemming:
+    with _stemmer_lock:
         return str(_stemmer.stemWord(word)) if word.isascii() and len(word) > 2 else word
 
 
-def _vector(terms: str) -> str:
-    places = defaultdict(list)
-    for place, word in enumerate(_words(terms), 1):
-        places[word].append(str(place))
-    return " ".join(f"{word}:{','.join(found)}" for word, found in places.items())
+def _to_phrase(term: str) -> str:
+    """A `tsquery` for a term's words in a row. One without words matches nothing."""
+    return " <-> ".join(_to_lexemes(term)) or "' '"
+
+
+def _to_tsvector(terms: str) -> str:
+    """A `tsvector` in its text form: each word with its positions."""
+    positions = defaultdict(list)
+    for position, word in enumerate(_to_lexemes(terms), 1):
+        positions[word].append(str(position))
+    return " ".join(f"{word}:{','.join(found)}" for word, found in positions.items())

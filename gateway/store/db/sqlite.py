@@ -1,103 +1,146 @@
 """What is particular to SQLite: its connections, its errors and its full-text index."""
 
 import json
-import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, text
+from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import DBAPIError
 
 from agent.messages import replace_surrogates
-from gateway.store.db.runner import Runner
+from gateway.store.db.reader import Reader
+from gateway.store.db.writer import Writer
 
-_LOCK_SECONDS = 2
-_READERS = 2
-_MOST_TOGETHER = 32
-_PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")
+_LOCK_SECONDS = 2  # How long a statement waits for a lock before it fails and is retried.
+_MAX_READ_CONNECTIONS = 2  # Each has a thread. The second keeps a long read from delaying others.
+_MAX_GROUP_SIZE = 32
+_TRANSIENT_ERRORS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON")
-_INDEX = (
+
+_CREATE_INDEX = (
     "CREATE VIRTUAL TABLE {} USING fts5(terms, content='', columnsize=0, "
     "tokenize='porter unicode61 remove_diacritics 2')"
 )
-_SHADOW_TABLES = ("data", "idx", "config")
+_SHADOW_TABLES = ("data", "idx", "config")  # The ordinary tables in which FTS5 keeps an index.
 _ADD = text("INSERT INTO passage_index (rowid, terms) VALUES (:id, :terms)")
 _REMOVE = text(
     "INSERT INTO passage_index (passage_index, rowid, terms) VALUES ('delete', :id, :terms)"
 )
-_ORDER = text("INSERT INTO passage_index (passage_index) VALUES (:order)")
-_MATCHING = text(
+_INDEX_COMMAND = text("INSERT INTO passage_index (passage_index) VALUES (:command)")
+_FIND = text(
     "SELECT group_concat(rowid) FROM (SELECT rowid FROM passage_index WHERE passage_index "
     "MATCH :match AND rowid BETWEEN :first AND :last ORDER BY rowid DESC LIMIT :limit)"
 )
 
 
 class Sqlite:
-    def engine(self, place: Path | str) -> Engine:
-        engine = create_engine(
-            URL.create("sqlite", database=str(place)),
-            connect_args={"timeout": _LOCK_SECONDS, "isolation_level": None},
-            json_serializer=lambda value: replace_surrogates(json.dumps(value, ensure_ascii=False)),
-            hide_parameters=True,  # They are people's messages, and errors get logged.
-        )
+    """The `Dialect` of SQLite, with an FTS5 index that stores no text of its own.
 
-        @event.listens_for(engine, "connect")
-        def configure(connection: sqlite3.Connection, _: object) -> None:
-            for pragma in _PRAGMAS:
-                connection.execute(f"PRAGMA {pragma}")
+    The driver would begin no transaction for a SELECT or for DDL, so we send every BEGIN.
+    """
 
+    max_read_threads = 1
+
+    def create_engine(self, location: Path | str) -> Engine:
+        engine = create_engine(URL.create("sqlite", database=str(location)), **_engine_options())
+        event.listen(engine, "connect", _set_pragmas)
         return engine
 
-    def runners(self, engine: Engine) -> tuple[Runner, Runner]:
-        """The driver would begin no transaction for a SELECT or for DDL."""
-        writer = Runner(engine, "BEGIN IMMEDIATE", 1, _MOST_TOGETHER)
-        return writer, Runner(engine, "BEGIN", _READERS)
+    def create_writer(self, engine: Engine) -> Writer:
+        return Writer(engine, threads=1, max_group_size=_MAX_GROUP_SIZE, begin="BEGIN IMMEDIATE")
 
-    def is_passing(self, error: DBAPIError) -> bool:
-        return getattr(error.orig, "sqlite_errorname", "").startswith(_PASSING)
+    def create_reader(self, location: Path | str) -> Reader:
+        reader = Reader(
+            URL.create("sqlite+aiosqlite", database=str(location)),
+            max_connections=_MAX_READ_CONNECTIONS,
+            begin=begin_on_aiosqlite,
+            **_engine_options(),
+        )
+        event.listen(reader.events, "connect", _set_pragmas)
+        return reader
+
+    def begin_blocking_read(self, sql: Connection) -> None:
+        sql.exec_driver_sql("BEGIN")
+
+    def is_transient(self, error: DBAPIError) -> bool:
+        return getattr(error.orig, "sqlite_errorname", "").startswith(_TRANSIENT_ERRORS)
 
     def scrub(self, engine: Engine) -> None:
         with engine.connect() as sql:
             sql.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def before_migrating(self, sql: Connection) -> None:
-        """Its one writer has the lock already."""
+    def lock_for_migration(self, sql: Connection) -> None:
+        """Do nothing: a write transaction has the whole file locked already."""
 
     def create_extras(self, sql: Connection) -> None:
-        sql.exec_driver_sql(_INDEX.format("passage_index"))
+        sql.exec_driver_sql(_CREATE_INDEX.format("passage_index"))
 
-    def add_terms(self, sql: Connection, entries: Sequence[tuple[int, str]]) -> None:
-        sql.execute(_ADD, [{"id": passage, "terms": terms} for passage, terms in entries])
+    def add_terms(self, sql: Connection, terms_by_passage: dict[int, str]) -> None:
+        sql.execute(_ADD, _parameters(terms_by_passage))
 
-    def remove_terms(self, sql: Connection, entries: Sequence[tuple[int, str]]) -> None:
-        """The index stores no text, so it has to be told again what it is to forget."""
-        sql.execute(_REMOVE, [{"id": passage, "terms": terms} for passage, terms in entries])
+    def remove_terms(self, sql: Connection, terms_by_passage: dict[int, str]) -> None:
+        sql.execute(_REMOVE, _parameters(terms_by_passage))
 
-    def matching(
+    def find_passages(
         self, sql: Connection, scope: range, limit: int, groups: Sequence[list[str]]
     ) -> list[int]:
-        match = " AND ".join("({})".format(" OR ".join(f'"{term}"' for term in g)) for g in groups)
+        alternatives = [" OR ".join(f'"{term}"' for term in group) for group in groups]
+        match = " AND ".join(f"({each})" for each in alternatives)
         found = sql.scalar(
-            _MATCHING,
-            {"match": match, "first": scope.start, "last": scope.stop - 1, "limit": limit},
+            _FIND, {"match": match, "first": scope.start, "last": scope.stop - 1, "limit": limit}
         )
         return list(map(int, found.split(","))) if found else []
 
     def check_index(self, sql: Connection) -> None:
-        sql.execute(_ORDER, {"order": "integrity-check"})
+        sql.execute(_INDEX_COMMAND, {"command": "integrity-check"})
 
     def purge_index(self, sql: Connection) -> None:
-        sql.execute(_ORDER, {"order": "optimize"})
+        sql.execute(_INDEX_COMMAND, {"command": "optimize"})
 
     def empty_index(self, sql: Connection) -> None:
-        """SQLite will not drop an index that it cannot open, so that first gets sound insides."""
+        """Drop the index and create it again.
+
+        SQLite will not drop an index that it cannot open, so its shadow tables are first replaced
+        by those of a blank one.
+        """
         run = sql.exec_driver_sql
-        run(_INDEX.format("blank"))
+        run(_CREATE_INDEX.format("blank"))
         for name in _SHADOW_TABLES:
             layout = run(f"SELECT sql FROM sqlite_master WHERE name = 'blank_{name}'").scalar_one()
             run(f"DROP TABLE IF EXISTS passage_index_{name}")
             run(layout.replace("blank", "passage_index"))
             run(f"INSERT INTO passage_index_{name} SELECT * FROM blank_{name}")
-        for table in ("passage_index", *(f"passage_index_{n}" for n in _SHADOW_TABLES), "blank"):
+        shadow_tables = [f"passage_index_{name}" for name in _SHADOW_TABLES]
+        for table in ("passage_index", *shadow_tables, "blank"):
             run(f"DROP TABLE IF EXISTS {table}")
         self.create_extras(sql)
+
+
+def begin_on_aiosqlite(sql: Connection) -> None:
+    """Open a read transaction, so that the statements that follow see one snapshot.
+
+    Asking the driver takes one trip to its thread, where `exec_driver_sql` takes three.
+    """
+    adapter: Any = sql.connection.dbapi_connection
+    adapter.run_async(lambda driver: driver.execute_fetchall("BEGIN"))
+
+
+def _engine_options() -> dict[str, Any]:
+    return {
+        "connect_args": {"timeout": _LOCK_SECONDS, "isolation_level": None},
+        "json_serializer": lambda value: replace_surrogates(json.dumps(value, ensure_ascii=False)),
+        "hide_parameters": True,  # They are people's messages, and errors get logged.
+    }
+
+
+def _set_pragmas(connection: DBAPIConnection, _: object) -> None:
+    cursor = connection.cursor()
+    for pragma in _PRAGMAS:
+        cursor.execute(f"PRAGMA {pragma}")
+    cursor.close()
+
+
+def _parameters(terms_by_passage: dict[int, str]) -> list[dict[str, object]]:
+    return [{"id": passage_id, "terms": terms} for passage_id, terms in terms_by_passage.items()]

@@ -9,13 +9,16 @@ from agent.messages import Message, calls_of, full_text
 from gateway.store import cursors, rows
 from gateway.store.db import dialects
 from gateway.store.db.schema import passages
-from gateway.store.search.terms import indexed
+from gateway.store.search.terms import to_index_text
 
 REBUILDING = "index"  # A cursor: the last passage indexed again, or 0. Absent when all is well.
-BATCH = 500
+BATCH = 500  # How many passages are indexed or removed at a time.
+SEARCH_TOOLS = {"session_search", "lcm_grep", "lcm_describe", "lcm_expand"}
 
-_PASSAGE_LENGTH = 600
-SEARCHES = {"session_search", "lcm_grep", "lcm_describe", "lcm_expand"}
+_MAX_PASSAGE_LENGTH = 600
+_BREAKS = '\n。 ,"'  # Where a passage may end, the best first.
+_PASSAGE_BITS = 32  # The low bits of a passage's id number it within its conversation.
+_MAX_MESSAGE_ID = 2**31 - 1
 
 _ADD_PASSAGE = insert(passages)
 _NEWEST = (
@@ -28,73 +31,104 @@ _NEWEST = (
 
 
 def passage_ids(sql: Connection, conversation_id: int, before: int | None = None) -> range:
-    """A passage's id starts with its conversation's, so a range of ids scopes every query."""
-    first, last = conversation_id << 32, ((conversation_id + 1) << 32) - 1
-    newest = sql.scalar(_NEWEST, {"first": first, "last": last, "before": before or 2**31 - 1})
+    """The range of ids that a conversation's passages have, up to the message `before`.
+
+    A passage's id starts with its conversation's, so this range scopes every query.
+    """
+    first = conversation_id << _PASSAGE_BITS
+    last = first + (1 << _PASSAGE_BITS) - 1
+    newest = sql.scalar(
+        _NEWEST, {"first": first, "last": last, "before": before or _MAX_MESSAGE_ID}
+    )
     return range(first, newest + 1 if newest else first)
 
 
 def add(sql: Connection, conversation_id: int, message: Message) -> None:
-    parts = (
-        [] if _is_a_search(message) or "standing" in message else list(_split(full_text(message)))
-    )
+    """Cut a stored message into passages, and make them searchable."""
+    if _is_a_search(message) or "standing" in message:
+        return
+    parts = list(_split(full_text(message)))
     if not parts:
         return
-    numbered = list(enumerate(parts, passage_ids(sql, conversation_id).stop))
-    sql.execute(
-        _ADD_PASSAGE,
-        [
-            {"id": n, "message_id": message["id"], "start": start, "length": len(part)}
-            for n, (start, part) in numbered
-        ],
-    )
-    reached = cursors.get(sql, REBUILDING)
-    add_terms(sql, ((n, part) for n, (_, part) in numbered if not reached or n <= int(reached)))
+    next_id = passage_ids(sql, conversation_id).stop
+    new_rows = []
+    texts = {}
+    for passage_id, (start, text) in enumerate(parts, next_id):
+        new_rows.append(
+            {"id": passage_id, "message_id": message["id"], "start": start, "length": len(text)}
+        )
+        texts[passage_id] = text
+    sql.execute(_ADD_PASSAGE, new_rows)
+    add_terms(sql, _drop_unreached(texts, cursors.get(sql, REBUILDING)).items())
 
 
 def remove(
     sql: Connection, conversation_id: int, message_ids: Collection[int] | None = None
 ) -> None:
-    scope, reached = passage_ids(sql, conversation_id), cursors.get(sql, REBUILDING)
+    """Remove a conversation's passages, or those of some of its messages.
+
+    The messages must still be unchanged: SQLite's index has to be told the words to forget.
+    """
+    scope = passage_ids(sql, conversation_id)
+    rebuilt_to = cursors.get(sql, REBUILDING)
     own = select(passages).where(passages.c.id >= scope.start, passages.c.id < scope.stop)
-    found = [p for p in sql.execute(own) if message_ids is None or p.message_id in message_ids]
+    found = [
+        row for row in sql.execute(own) if message_ids is None or row.message_id in message_ids
+    ]
     for start in range(0, len(found), BATCH):
         batch = found[start : start + BATCH]
-        texts = texts_of(sql, batch)
-        if entries := [(n, indexed(part)) for n, part in texts if not reached or n <= int(reached)]:
-            dialects.of(sql).remove_terms(sql, entries)
-        sql.execute(delete(passages).where(passages.c.id.in_([p.id for p in batch])))
+        texts = _drop_unreached(dict(texts_of(sql, batch)), rebuilt_to)
+        if texts:
+            terms = {passage_id: to_index_text(text) for passage_id, text in texts.items()}
+            dialects.of(sql).remove_terms(sql, terms)
+        sql.execute(delete(passages).where(passages.c.id.in_([row.id for row in batch])))
 
 
 def texts_of(sql: Connection, batch: Sequence[Row[Any]]) -> list[tuple[int, str]]:
+    """The id and the text of each of these rows of `passages`."""
     row_ids = list({passage.message_id for passage in batch})
     texts = dict(zip(row_ids, map(full_text, rows.load(sql, row_ids)), strict=True))
-    return [(p.id, texts[p.message_id][p.start : p.start + p.length]) for p in batch]
+    return [(row.id, texts[row.message_id][row.start : row.start + row.length]) for row in batch]
 
 
 def add_terms(sql: Connection, texts: Iterable[tuple[int, str]]) -> None:
-    if entries := [(passage_id, indexed(part)) for passage_id, part in texts]:
-        dialects.of(sql).add_terms(sql, entries)
+    """Put passages, each given as its id and text, into the database's full-text index."""
+    terms = {passage_id: to_index_text(text) for passage_id, text in texts}
+    if terms:
+        dialects.of(sql).add_terms(sql, terms)
 
 
 def matching(sql: Connection, scope: range, limit: int, *groups: list[str]) -> list[int]:
-    return dialects.of(sql).matching(sql, scope, limit, groups)
+    """The ids of the newest passages in `scope` that hold a term from every group."""
+    return dialects.of(sql).find_passages(sql, scope, limit, groups)
+
+
+def _drop_unreached(texts: dict[int, str], rebuilt_to: str | None) -> dict[int, str]:
+    """Leave out the passages that a rebuild under way has yet to reach, and will index itself."""
+    if not rebuilt_to:
+        return texts
+    return {passage_id: text for passage_id, text in texts.items() if passage_id <= int(rebuilt_to)}
 
 
 def _is_a_search(message: Message) -> bool:
-    """Searches repeat originals, which would then be found twice."""
+    """Whether it is only a search tool's call or result.
+
+    Those repeat originals, which would be found twice if they were indexed.
+    """
     if message["role"] == "tool":
-        return message.get("name") in SEARCHES
+        return message.get("name") in SEARCH_TOOLS
     names = {call["function"]["name"] for call in calls_of(message)}
-    return bool(names) and names <= SEARCHES and not message.get("content")
+    return bool(names) and names <= SEARCH_TOOLS and not message.get("content")
 
 
-def _split(whole: str) -> Iterator[tuple[int, str]]:
+def _split(text: str) -> Iterator[tuple[int, str]]:
+    """Cut a text into passages, each with its offset, at the best break in their second halves."""
     start = 0
-    while start < len(whole):
-        end = start + _PASSAGE_LENGTH
-        if end < len(whole):
-            breaks = (whole.rfind(mark, start + _PASSAGE_LENGTH // 2, end) for mark in '\n。 ,"')
+    while start < len(text):
+        end = start + _MAX_PASSAGE_LENGTH
+        if end < len(text):
+            middle = start + _MAX_PASSAGE_LENGTH // 2
+            breaks = (text.rfind(mark, middle, end) for mark in _BREAKS)
             end = next((at + 1 for at in breaks if at > 0), end)
-        yield start, whole[start:end]
+        yield start, text[start:end]
         start = end

@@ -7,13 +7,16 @@ import regex
 
 from agent.messages import replace_surrogates
 
+# Scripts in which spaces do not mark off words.
 _UNSPACED = regex.compile(r"([\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}]+)")
 _WORD = regex.compile(r"[\p{L}\p{N}\p{M}]+")
+# A word, or several that are joined as in an identifier, a path or an address.
 _COMPOUND = regex.compile(r"[\p{L}\p{N}\p{M}]+(?:[-_./:@\\]+[\p{L}\p{N}\p{M}]+)*")
 _CHARACTER_WEIGHT = 0.3  # Inside a longer run, one character may or may not be a word.
 
-# How questions are put, not what they are about. Elsewhere a word's frequency does this job.
-_FUNCTION_WORDS = frozenset(
+# Stop words: how questions are put, not what they are about. In other languages, a word's
+# frequency does this job.
+_STOP_WORDS = frozenset(
     _WORD.findall(
         """a about after again all also am an and any are as at be been before being but by can
         could d did do does doing for from had has have having he her here hers him his how i if in
@@ -26,39 +29,49 @@ _FUNCTION_WORDS = frozenset(
 )
 
 
-def _normal(text: str) -> str:
-    return unicodedata.normalize("NFKC", replace_surrogates(text)).lower()
+def to_index_text(passage: str) -> str:
+    """A passage as it is indexed. Scripts without spaces become characters and pairs of them."""
 
+    def spell_out(run: regex.Match[str]) -> str:
+        return f" {' '.join([*run[0], *_character_pairs(run[0])])} "
 
-def _pairs(run: str) -> list[str]:
-    return [run[i : i + 2] for i in range(len(run) - 1)]
-
-
-def indexed(passage: str) -> str:
-    """Scripts without spaces are indexed by character and by pair of characters."""
-    return _UNSPACED.sub(lambda run: f" {' '.join([*run[0], *_pairs(run[0])])} ", _normal(passage))
+    return _UNSPACED.sub(spell_out, _normalise(passage))
 
 
 def query_terms(query: str) -> dict[str, float]:
-    """Words and phrases with their weights, strongest first. They hold no punctuation."""
+    """A query's words and phrases with their weights, strongest first. They hold no punctuation.
+
+    Stop words are left out, unless the query has nothing else.
+    """
     terms: dict[str, float] = {}
-    for term, weight in _terms(_normal(query)):
+    for term, weight in _split_query(_normalise(query)):
         terms[term] = max(weight, terms.get(term, 0))
-    telling = {term: weight for term, weight in terms.items() if term not in _FUNCTION_WORDS}
-    return dict(sorted((telling or terms).items(), key=lambda item: -item[1]))
+    keywords = {term: weight for term, weight in terms.items() if not is_stop_word(term)}
+    return dict(sorted((keywords or terms).items(), key=lambda item: -item[1]))
 
 
-def is_function_word(term: str) -> bool:
-    return term in _FUNCTION_WORDS
+def is_stop_word(term: str) -> bool:
+    return term in _STOP_WORDS
 
 
-def _terms(query: str) -> Iterator[tuple[str, float]]:
+def _normalise(text: str) -> str:
+    return unicodedata.normalize("NFKC", replace_surrogates(text)).lower()
+
+
+def _character_pairs(run: str) -> list[str]:
+    return [run[i : i + 2] for i in range(len(run) - 1)]
+
+
+def _split_query(query: str) -> Iterator[tuple[str, float]]:
+    """Each term of a query with its weight. A term may come more than once."""
     for i, stretch in enumerate(_UNSPACED.split(query)):
-        if i % 2:
-            yield from ((pair, 1) for pair in _pairs(stretch))
-            yield from ((each, _CHARACTER_WEIGHT if len(stretch) > 1 else 1) for each in stretch)
-            continue
-        for compound in _COMPOUND.findall(stretch):
-            words = _WORD.findall(compound)
-            yield " ".join(words), 1  # An identifier is looked for whole, and by its parts.
-            yield from ((word, 1 / len(words)) for word in words)
+        is_unspaced = i % 2 == 1  # `split` puts what its pattern matched at the odd places.
+        if is_unspaced:
+            character_weight = _CHARACTER_WEIGHT if len(stretch) > 1 else 1
+            yield from ((pair, 1) for pair in _character_pairs(stretch))
+            yield from ((character, character_weight) for character in stretch)
+        else:
+            for compound in _COMPOUND.findall(stretch):
+                words = _WORD.findall(compound)
+                yield " ".join(words), 1  # An identifier is looked for whole, and by its parts.
+                yield from ((word, 1 / len(words)) for word in words)

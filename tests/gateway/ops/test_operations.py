@@ -57,7 +57,8 @@ async def test_backups_and_doctor_beside_a_busy_daemon_then_a_kill_and_a_restore
 
 @pytest.mark.parametrize("fault", ["cut short", "foreign", "damaged"])
 async def test_a_bad_backup_replaces_nothing(home, used, tmp_path, fault):
-    backups.back_up(home, archive := tmp_path / "saved.tar.gz")
+    archive = tmp_path / "saved.tar.gz"
+    await asyncio.to_thread(backups.back_up, home, archive)
     if fault == "cut short":
         archive.write_bytes(archive.read_bytes()[:-200])
     else:
@@ -65,16 +66,17 @@ async def test_a_bad_backup_replaces_nothing(home, used, tmp_path, fault):
             other.add(home.config_file, "state.db" if fault == "damaged" else "photo.jpg")
     before = home.database.read_bytes()
     with pytest.raises(ThreadkeepError, match=r"saved\.tar\.gz"):
-        backups.restore(home, archive)
+        await asyncio.to_thread(backups.restore, home, archive)
     assert home.database.read_bytes() == before
 
 
 async def test_a_backup_moves_to_a_new_home_and_overwrites_no_file(home, used, tmp_path):
-    backups.back_up(home, archive := tmp_path / "saved.tar.gz")
+    archive = tmp_path / "saved.tar.gz"
+    await asyncio.to_thread(backups.back_up, home, archive)
     with pytest.raises(ThreadkeepError, match="exists already"):
-        backups.back_up(home, archive)
-    (new := Home(tmp_path / "new")).create()
-    backups.restore(new, archive)
+        await asyncio.to_thread(backups.back_up, home, archive)
+    (new := Home(tmp_path / "new #1? 50%")).create()
+    await asyncio.to_thread(backups.restore, new, archive)
     async with open_desk(new.load()) as desk:
         assert "ZX-4471" in await desk.ask("/search boiler code")
 

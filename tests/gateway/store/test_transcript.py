@@ -1,12 +1,14 @@
 """Both storage modes, and what a compaction may and may not do to the rows."""
 
+import asyncio
 import itertools
-from contextlib import closing, suppress
+import threading
+from contextlib import aclosing, contextmanager, suppress
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import event
+from sqlalchemy import Engine, event
 
 from agent.errors import ThreadkeepError
 from agent.events import Compacted, Skipped
@@ -31,6 +33,15 @@ from tests.support import (
 pytestmark = pytest.mark.usefixtures("either_database")
 
 
+@contextmanager
+def after_each_statement(listener):
+    event.listen(Engine, "after_cursor_execute", listener)
+    try:
+        yield
+    finally:
+        event.remove(Engine, "after_cursor_execute", listener)
+
+
 async def test_the_migrations_build_the_declared_schema(home):
     def differences(sql):
         upgrade(sql)
@@ -38,7 +49,7 @@ async def test_the_migrations_build_the_declared_schema(home):
         ours = {"include_name": lambda name, *_: not (name or "").startswith(theirs)}
         return compare_metadata(MigrationContext.configure(sql, opts=ours), metadata)
 
-    with closing(Database(home.load().database)) as blank:
+    async with aclosing(Database(home.load().database)) as blank:
         assert await blank.write(differences) == []
 
 
@@ -169,27 +180,53 @@ async def test_the_back_off_survives_a_restart(home, model):
 
 
 @both_modes
-async def test_a_compaction_that_fails_at_any_write_leaves_no_trace(
-    home, database, reopen, in_place
-):
+async def test_a_compaction_that_fails_at_any_write_leaves_no_trace(home, reopen, in_place):
     transcript = await reopen(in_place)
     await transcript.append(*exchanges(5, 5))
     dump = lambda: [query(home, f"SELECT * FROM {table} ORDER BY 1") for table in metadata.tables]  # noqa: E731
     before, countdown = dump(), []
 
-    @event.listens_for(database._engine, "after_cursor_execute")
     def crash(sql, cursor, statement, *_):
         if statement.startswith(("INSERT", "UPDATE")) and countdown and not countdown.pop(0):
             raise OSError
 
     for allowed in itertools.count():
         countdown[:] = [True] * allowed + [False]
-        with suppress(OSError):
+        with suppress(OSError), after_each_statement(crash):
             await transcript.commit(transcript.messages, shortened(transcript.messages))
             break
         assert dump() == before
-    countdown.clear()
     assert allowed >= 4 and len((await reopen()).messages) == 7
+
+
+@pytest.mark.parametrize(("write", "length"), [("append", 12), ("commit", 7)])
+async def test_a_write_that_is_cancelled_half_way_still_finishes(reopen, write, length):
+    transcript = await reopen()
+    await transcript.append(*exchanges(5, 5))
+    loop = asyncio.get_running_loop()
+    half_way = asyncio.Event()
+    may_finish = threading.Event()
+
+    def pause(sql, cursor, statement, *_):
+        if statement.startswith("INSERT INTO messages"):
+            loop.call_soon_threadsafe(half_way.set)
+            may_finish.wait()
+
+    with after_each_statement(pause):
+        if write == "append":
+            task = asyncio.create_task(transcript.append(user("one more")))
+        else:
+            snapshot = transcript.messages[:]
+            task = asyncio.create_task(transcript.commit(snapshot, shortened(snapshot)))
+        await half_way.wait()
+        task.cancel()
+        loop.call_soon(may_finish.set)  # By then the task has met its cancellation.
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        in_memory = transcript.messages[:]
+        stored = (await reopen()).messages
+    assert len(in_memory) == length
+    assert in_memory == stored
 
 
 @both_modes

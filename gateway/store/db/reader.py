@@ -1,0 +1,97 @@
+"""Reading, through SQLAlchemy's asyncio engine.
+
+No other module imports `sqlalchemy.ext.asyncio`, which loads the whole ORM with it.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
+T = TypeVar("T")
+
+# At DEBUG it logs each statement with its parameters, which are people's words.
+logging.getLogger("aiosqlite").setLevel(logging.INFO)
+
+
+class Snapshot:
+    """An open read transaction, for a caller that awaits other things between its queries."""
+
+    def __init__(self, connection: AsyncConnection) -> None:
+        self._connection = connection
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        return await self._connection.run_sync(query)
+
+
+class Reader:
+    """Runs read transactions on a small pool of asyncio connections.
+
+    A query is a plain function of a connection. Its statements wait without blocking, but the
+    Python between them runs on the event loop, so it must be brief or fetch its rows in batches.
+
+    `begin` opens a transaction, where the driver would not. `options` go to the engine.
+    """
+
+    def __init__(
+        self,
+        url: URL | str,
+        *,
+        max_connections: int,
+        begin: Callable[[Connection], None] | None = None,
+        **options: Any,
+    ) -> None:
+        self._engine = create_async_engine(
+            url, pool_size=max_connections, max_overflow=0, pool_use_lifo=True, **options
+        )
+        self.events = self._engine.sync_engine  # What `sqlalchemy.event` listens on.
+        self._begin = begin
+        self._max_connections = max_connections
+        self._slots = asyncio.Semaphore(max_connections)
+        self._running: set[asyncio.Task[Any]] = set()
+
+    async def run(self, query: Callable[[Connection], T]) -> T:
+        """Run a query in a transaction of its own, and return its result.
+
+        If the caller is cancelled, a query that has started runs to its end unheard. SQLAlchemy
+        would throw away a connection that was interrupted.
+        """
+        await self._slots.acquire()
+        task = asyncio.create_task(self._transact(query))
+        self._running.add(task)
+        task.add_done_callback(self._release)
+        await asyncio.wait([task])  # Unlike `await task`, this does not pass a cancellation on.
+        return task.result()
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Snapshot]:
+        """Hold one transaction open for several queries."""
+        async with self._slots, self._engine.connect() as connection:
+            if self._begin:
+                await connection.run_sync(self._begin)
+            yield Snapshot(connection)
+
+    async def close(self) -> None:
+        """Wait for the reads under way, and close the connections. No read starts afterwards."""
+        for _ in range(self._max_connections):
+            await self._slots.acquire()
+        await self._engine.dispose()
+
+    async def _transact(self, query: Callable[[Connection], T]) -> T:
+        def begin_and_query(sql: Connection) -> T:
+            if self._begin:
+                self._begin(sql)
+            return query(sql)
+
+        async with self._engine.connect() as connection:
+            return await connection.run_sync(begin_and_query)
+
+    def _release(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        self._slots.release()
+        if not task.cancelled():
+            task.exception()  # Marks it as seen, or asyncio would log it once the caller is gone.
