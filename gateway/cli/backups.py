@@ -7,20 +7,23 @@ from pathlib import Path
 from gateway.config.home import Home
 from gateway.ops import backups
 
+_URL_VARIABLE = "THREADKEEP_DATABASE_URL"
+
 
 def back_up(file: Path | None) -> None:
-    file = file or Path()
-    target = file / f"threadkeep-{time.strftime('%Y%m%d-%H%M%S')}.tar.gz" if file.is_dir() else file
-    backups.back_up(Home.find(), target)
+    """Save the home to a file, or under a dated name in a folder."""
+    home = Home.find()
+    target = file or Path()
+    if target.is_dir():
+        target /= f"threadkeep-{time.strftime('%Y%m%d-%H%M%S')}.tar.gz"
+    backups.back_up(home, target)
     print(f"Saved {target}. It holds your keys, so keep it private.")
-    if (
-        Home.find().read_config().get("database")
-        or "THREADKEEP_DATABASE_URL" in os.environ | Home.find().read_env()
-    ):
+    if home.read_config().get("database") or _URL_VARIABLE in os.environ | home.read_env():
         print("It does not hold the PostgreSQL database. Back that up with pg_dump.")
 
 
 def restore(file: Path) -> None:
+    """Restore a backup, unless the daemon or the terminal chat is using the home."""
     home = Home.find()
     with home.used_by("run"), home.used_by("chat"):
         aside = backups.restore(home, file)

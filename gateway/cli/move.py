@@ -13,6 +13,7 @@ from gateway.store.search.repair import IndexRepair
 
 
 def run_move(url: str | None) -> None:
+    """Copy the SQLite database to PostgreSQL, and point the settings there."""
     home = Home.find()
     configured = home.load().settings.database.url
     try:
@@ -32,6 +33,7 @@ def run_move(url: str | None) -> None:
 async def _move(home: Home, url: str) -> dict[str, int]:
     async with open_database(home.database) as old, open_database(url) as new:
         counts = await move_store(old, new)
-        (index := IndexRepair(new, REAL_TIME)).resume()
+        index = IndexRepair(new, REAL_TIME)
+        index.resume()
         await index.lanes.idle()
     return counts

@@ -19,28 +19,34 @@ from gateway.store import chats, lineages
 from gateway.store.db.database import Database
 from gateway.store.search import retrieval
 
-_PASSAGES = 5
+_MAX_PASSAGES = 5  # These two are for each conversation.
+_MAX_QUOTED_TOKENS = 1_000
 
 
 def list_all() -> None:
-    async def lines(config: Config, database: Database) -> list[str]:
-        places, zone = await chats.addresses(database), ZoneInfo(config.settings.chat.timezone)
+    """Print a line for each lineage."""
+
+    async def read_lines(config: Config, database: Database) -> list[str]:
+        addresses = await chats.addresses(database)
+        zone = ZoneInfo(config.settings.chat.timezone)
         return [
-            f"{t.session.id}  {datetime.fromtimestamp(t.last_at, zone):%Y-%m-%d %H:%M}  "
-            f"{places.get(t.session.conversation_id, '-')}  {pluralise(t.requests, 'message')}  "
-            f"{t.name}"
-            for t in await latest_first(database)
+            f"{lineage.session.id}  {datetime.fromtimestamp(lineage.last_at, zone):%Y-%m-%d %H:%M}"
+            f"  {addresses.get(lineage.session.conversation_id, '-')}"
+            f"  {pluralise(lineage.requests, 'message')}  {lineage.name}"
+            for lineage in await latest_first(database)
         ]
 
-    _show("\n".join(with_database(lines)) or "There are no sessions yet.")
+    _print_safely("\n".join(with_database(read_lines)) or "There are no sessions yet.")
 
 
 def show(session: str | None) -> None:
-    _show(_exported(session, "markdown").decode().rstrip())
+    """Print a lineage as Markdown."""
+    _print_safely(_render(session, "markdown").decode().rstrip())
 
 
 def export(session: str | None, form: str, output: Path | None) -> None:
-    data = _exported(session, form)
+    """Write a lineage to a new private file, or to standard output."""
+    data = _render(session, form)
     if output is None:
         sys.stdout.buffer.write(data)
         return
@@ -52,29 +58,32 @@ def export(session: str | None, form: str, output: Path | None) -> None:
 
 
 def find(words: str) -> None:
-    async def results(config: Config, database: Database) -> list[str]:
-        places = await chats.addresses(database)
-        found = [
-            (await retrieval.search(database, key, "", SearchQuery(words)), places[key])
-            for key in places
-        ]
-        return [
-            f"{place}\n{quote(each.passages[:_PASSAGES], 1_000, estimate_tokens_rough)}"
-            for each, place in sorted(found, key=lambda pair: -pair[0].coverage)
-            if each.passages
-        ]
+    """Search every conversation, and print the best passages of each, the best match first."""
 
-    _show("\n\n".join(with_database(results)) or "Nothing found. Try other words.")
+    async def search(config: Config, database: Database) -> list[str]:
+        results = {
+            address: await retrieval.search(database, conversation_id, "", SearchQuery(words))
+            for conversation_id, address in (await chats.addresses(database)).items()
+        }
+        sections = []
+        for address in sorted(results, key=lambda address: -results[address].coverage):
+            if passages := results[address].passages[:_MAX_PASSAGES]:
+                quoted = quote(passages, _MAX_QUOTED_TOKENS, estimate_tokens_rough)
+                sections.append(f"{address}\n{quoted}")
+        return sections
+
+    _print_safely("\n\n".join(with_database(search)) or "Nothing found. Try other words.")
 
 
-def _exported(session: str | None, form: str) -> bytes:
+def _render(session: str | None, form: str) -> bytes:
     async def read(config: Config, database: Database) -> bytes:
         lineage = await find_lineage(database, session)
         said = await lineages.all_originals(database, lineage_id=lineage.session.lineage_id)
-        return to_file(said, ZoneInfo(config.settings.chat.timezone), form)[1]
+        _, data = to_file(said, ZoneInfo(config.settings.chat.timezone), form)
+        return data
 
     return with_database(read)
 
 
-def _show(text: str) -> None:
+def _print_safely(text: str) -> None:
     print(strip_control(hide_known(text)))

@@ -1,4 +1,4 @@
-"""For commands that work on the database."""
+"""What the commands that work on the database share: opening it, and finding a lineage."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,10 +12,12 @@ from gateway.store.lineages import Lineage, lineages
 
 T = TypeVar("T")
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 def with_database(action: Callable[[Config, Database], Awaitable[T]], create: bool = False) -> T:
+    """Run an action on the home's database. A missing one is an error, unless `create` is set."""
+
     async def run(config: Config) -> T:
         if not (create or config.settings.database.url or config.home.database.exists()):
             raise ThreadkeepError(f"{config.home.path} has no sessions yet.")
@@ -27,25 +29,29 @@ def with_database(action: Callable[[Config, Database], Awaitable[T]], create: bo
 
 
 async def latest_first(database: Database) -> list[Lineage]:
+    """Every lineage, the most recently used first and the empty ones last."""
     return sorted(
         await lineages(database), key=lambda lineage: (not lineage.requests, -lineage.last_at)
     )
 
 
 async def find_lineage(database: Database, wanted: str | None) -> Lineage:
-    """By id or title, or else the latest."""
-    if not (every := await latest_first(database)):
+    """The one lineage that `wanted` names, wholly or in part, or without that the latest."""
+    every = await latest_first(database)
+    if not every:
         raise ThreadkeepError("There are no sessions yet.")
     if not wanted:
         return every[0]
-    exact = [t for t in every if t.is_called(wanted)]
-    found = exact or [
-        t
-        for t in every
-        if wanted.casefold() in t.name.casefold() or t.session.id.startswith(wanted)
-    ]
+    found = [lineage for lineage in every if lineage.is_called(wanted)]
+    if not found:
+        found = [lineage for lineage in every if _matches_in_part(lineage, wanted)]
     if len(found) != 1:
-        lines = [f"  {t.session.id}  {redact(t.name)}" for t in (found or every)[:_MOST_LISTED]]
+        listed = (found or every)[:_MAX_LISTED]
+        lines = [f"  {lineage.session.id}  {redact(lineage.name)}" for lineage in listed]
         problem = "Several sessions match" if found else "No session matches"
         raise ThreadkeepError("\n".join([f"{problem} {wanted!r}. Give one of these ids:", *lines]))
     return found[0]
+
+
+def _matches_in_part(lineage: Lineage, wanted: str) -> bool:
+    return wanted.casefold() in lineage.name.casefold() or lineage.session.id.startswith(wanted)

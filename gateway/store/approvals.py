@@ -12,51 +12,61 @@ from gateway.store.db.schema import approvals
 
 @dataclass(frozen=True)
 class Question:
+    """A request for approval, which the person answers by its code."""
+
     code: str
     expires_at: float
-    is_new: bool
+    is_new: bool  # False if it was asked before a restart.
 
 
 @writes
 def ask(
     sql: Connection, conversation_id: int, call: str, of: Incoming, expires_at: float
 ) -> Question:
-    """After a restart, the same call finds its question again."""
+    """Store a question to the sender of `of`, in place of any other in the conversation.
+
+    After a restart, the same call finds its question again.
+    """
     own = select(approvals).filter_by(conversation_id=conversation_id, call=call)
     if row := sql.execute(own).first():
         return Question(row.code, row.expires_at, is_new=False)
     _withdraw(sql, conversation_id)
-    place = {"identity": of.identity, "platform": of.chat.platform, "chat_id": of.chat.id}
-    about = {"conversation_id": conversation_id, "call": call, "expires_at": expires_at}
-    sql.execute(insert(approvals), {"code": (code := secrets.token_hex(4)), **place, **about})
+    code = secrets.token_hex(4)
+    question = {"code": code, "call": call, "expires_at": expires_at}
+    person = {"identity": of.identity, "platform": of.chat.platform, "chat_id": of.chat.id}
+    sql.execute(insert(approvals), {"conversation_id": conversation_id, **question, **person})
     return Question(code, expires_at, is_new=True)
 
 
 @writes
 def answer(sql: Connection, code: str, by: Incoming, granted: bool, now: float) -> bool:
+    """Record an answer, and return whether it counts.
+
+    Only the first does, from the person who was asked, in that chat and in time.
+    """
     theirs = update(approvals).filter_by(
         code=code, granted=None, identity=by.identity, platform=by.chat.platform, chat_id=by.chat.id
     )
-    return bool(
-        sql.execute(
-            theirs.where(approvals.c.expires_at > now).values(granted=int(granted))
-        ).rowcount
-    )
+    unexpired = theirs.where(approvals.c.expires_at > now)
+    return bool(sql.execute(unexpired.values(granted=int(granted))).rowcount)
 
 
 @reads
 def verdict(sql: Connection, code: str) -> bool | None:
+    """Whether the call was approved, or None while there is no answer."""
     granted = sql.scalar(select(approvals.c.granted).filter_by(code=code))
     return None if granted is None else bool(granted)
 
 
 @writes
 def use(sql: Connection, code: str) -> bool:
+    """Delete a question, and return whether it was still there: an answer is used once."""
     return bool(sql.execute(delete(approvals).filter_by(code=code)).rowcount)
 
 
 @reads
 def is_waiting(sql: Connection, conversation_id: int) -> bool:
+    """Whether the conversation has a question whose answer has not been used."""
     return bool(sql.scalar(select(approvals.c.code).filter_by(conversation_id=conversation_id)))
 
 

@@ -4,25 +4,27 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from gateway.envelopes import Chat
 from gateway.store import cursors, rows, sessions
-from gateway.store.db import schema as tables
+from gateway.store.db import schema
 from gateway.store.db.database import reads, writes
-from gateway.store.db.schema import chats, conversations, standing
+from gateway.store.db.rules import Readdress, Reassign, find_rules
+from gateway.store.db.schema import chats, conversations, metadata, standing
 from gateway.store.search import index
 
 _CREATE = insert(conversations).returning(conversations.c.id)
 _ADD = insert(chats)
-_OWNER = select(chats.c.conversation_id).filter_by(
+_FIND_CONVERSATION = select(chats.c.conversation_id).filter_by(
     platform=bindparam("platform"), chat_id=bindparam("id")
 )
 
 
 def former_id(platform: str, group_id: str) -> str:
-    """Names the cursor that holds a group's id from before it moved."""
+    """The name of the cursor that holds a group's id from before it moved."""
     return f"moved:{platform}:{group_id}"
 
 
 def conversation_id(sql: Connection, chat: Chat) -> int:
-    found: int | None = sql.scalar(_OWNER, vars(chat))
+    """The id of a chat's conversation, which is created if the chat is new."""
+    found: int | None = sql.scalar(_FIND_CONVERSATION, vars(chat))
     if found:
         return found
     created: int = sql.execute(_CREATE, {"audience": chat.audience}).scalar_one()
@@ -33,9 +35,14 @@ def conversation_id(sql: Connection, chat: Chat) -> int:
 conversation_of = writes(conversation_id)
 
 
+def audience_of(sql: Connection, conversation_id: int) -> str:
+    """The audience whose facts a conversation shares."""
+    return str(sql.scalar(select(conversations.c.audience).filter_by(id=conversation_id)))
+
+
 @reads
 def addresses(sql: Connection) -> dict[int, str]:
-    """One of each conversation's chats."""
+    """For each conversation, one of its chats, as `platform:id`."""
     return {
         row.conversation_id: f"{row.platform}:{row.chat_id}" for row in sql.execute(select(chats))
     }
@@ -43,37 +50,50 @@ def addresses(sql: Connection) -> dict[int, str]:
 
 @writes
 def move(sql: Connection, old: Chat, new: Chat) -> None:
-    """History, memory, permission and unsent replies follow a group to its new id."""
+    """Follow a group to its new id, with its history, memory, permission and unsent replies.
+
+    Each table in schema.py declares what becomes of its rows.
+    """
     cursors.put(sql, former_id(new.platform, new.id), old.id)
-    at_old = {"platform": old.platform, "chat_id": old.id}
-    for table in tables.ADDRESSED:
-        sql.execute(update(table).filter_by(**at_old).values(chat_id=new.id))
-    if kept := sql.scalar(_OWNER, vars(old)):
+    for table, _ in find_rules(metadata, "move", Readdress):
+        at_old_id = update(table).filter_by(platform=old.platform, chat_id=old.id)
+        sql.execute(at_old_id.values(chat_id=new.id))
+    if kept := sql.scalar(_FIND_CONVERSATION, vars(old)):
         absorb(sql, kept, conversation_id(sql, new))
         _change_audience(sql, old.audience, new.audience)
 
 
 def absorb(sql: Connection, kept: int, other: int) -> None:
-    """The other conversation's chats and history become this one's. Its session ends."""
+    """Link two conversations: `kept` takes over the chats and history of `other`.
+
+    The session of `other` ends. Each table in schema.py declares what becomes of its rows.
+    """
     if kept == other:
         return
+    _reindex(sql, kept, other)
+    sessions.supersede(sql, other)
+    running = update(schema.sessions).filter_by(conversation_id=other, end_reason=None)
+    sql.execute(running.values(end_reason="link", ended_at=schema.sessions.c.started_at))
+    for table, _ in find_rules(metadata, "link", Reassign):
+        sql.execute(update(table).filter_by(conversation_id=other).values(conversation_id=kept))
+    _merge_standing(sql, kept, other)
+    sql.execute(update(conversations).filter_by(id=other).values(session_id=None))
+
+
+def _reindex(sql: Connection, kept: int, other: int) -> None:
+    """Make what was said in `other` searchable from `kept` instead."""
     said = [rows.to_message(row) for row in sql.execute(rows.originals(conversation_id=other))]
     index.remove(sql, other)
     for message in said:
         index.add(sql, kept, message)
-    sessions.supersede(sql, other)
-    running = update(tables.sessions).filter_by(conversation_id=other, end_reason=None)
-    sql.execute(running.values(end_reason="link", ended_at=tables.sessions.c.started_at))
-    for table in tables.OWNED:
-        sql.execute(update(table).filter_by(conversation_id=other).values(conversation_id=kept))
+
+
+def _merge_standing(sql: Connection, kept: int, other: int) -> None:
+    """Give `kept` the pins and facts of `other`, whose other choices are dropped."""
     pins = update(standing).filter_by(kind="pin", scope=str(other))
     sql.execute(pins.values(scope=str(kept)))
     sql.execute(delete(standing).filter_by(scope=str(other)))
-    theirs, ours = (
-        sql.scalar(select(conversations.c.audience).filter_by(id=i)) for i in (other, kept)
-    )
-    _change_audience(sql, str(theirs), str(ours))
-    sql.execute(update(conversations).filter_by(id=other).values(session_id=None))
+    _change_audience(sql, audience_of(sql, other), audience_of(sql, kept))
 
 
 def _change_audience(sql: Connection, old: str, new: str) -> None:

@@ -1,5 +1,6 @@
 """The record of compactions: the view before and after each, for undoing and for reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,55 +15,77 @@ from gateway.store.db.schema import compactions
 
 @dataclass(frozen=True)
 class Compaction:
+    """The stored record of one compaction."""
+
     id: int
     at: float
     tokens_before: int
     tokens_after: int
-    rows_before: list[int]
+    rows_before: list[int]  # The view, as ids of rows in `messages`.
     rows_after: list[int]
     undone_at: float | None
-    boundary: int | None
+    boundary: int | None  # If a server compacted its own copy: the last message before.
 
 
 @dataclass(frozen=True)
 class UndoPlan:
+    """A compaction to undo, and the view that this would give."""
+
     compaction: Compaction
     messages: list[Message]  # The view before it, and then everything said since.
 
 
 def record(
-    sql: Connection, lineage_id: str, result: Compacted, now: float, **place: object
+    sql: Connection,
+    lineage_id: str,
+    result: Compacted,
+    now: float,
+    *,
+    rows_before: Sequence[int] = (),
+    rows_after: Sequence[int] = (),
+    boundary: int | None = None,
 ) -> None:
-    sizes = {"tokens_before": result.tokens_before, "tokens_after": result.tokens_after}
-    views: dict[str, object] = {"rows_before": [], "rows_after": [], **place}
-    sql.execute(insert(compactions), {"lineage_id": lineage_id, "at": now, **sizes, **views})
+    """Record a compaction: ours with its two views, or a server's with its boundary."""
+    row = {
+        "lineage_id": lineage_id,
+        "at": now,
+        "tokens_before": result.tokens_before,
+        "tokens_after": result.tokens_after,
+        "rows_before": list(rows_before),
+        "rows_after": list(rows_after),
+        "boundary": boundary,
+    }
+    sql.execute(insert(compactions), row)
 
 
 @reads
 def history(sql: Connection, lineage_id: str) -> list[Compaction]:
+    """A lineage's compactions, oldest first, with those that were undone."""
     query = select(compactions).filter_by(lineage_id=lineage_id).order_by(compactions.c.id)
-    return list(map(_compaction, sql.execute(query)))
+    return list(map(_to_compaction, sql.execute(query)))
 
 
 @reads
 def views(sql: Connection, compaction: Compaction) -> tuple[list[Message], list[Message]]:
+    """The view before a compaction, and the view after it."""
     return rows.load(sql, compaction.rows_before), rows.load(sql, compaction.rows_after)
 
 
 @reads
 def plan_undo(sql: Connection, lineage_id: str, view: list[Message]) -> UndoPlan | None:
-    """What undoing the last compaction would give."""
+    """What undoing the last compaction would give, or None if there is none to undo."""
     query = select(compactions).filter_by(lineage_id=lineage_id, undone_at=None, boundary=None)
-    if not (row := sql.execute(query.order_by(compactions.c.id.desc()).limit(1)).first()):
+    row = sql.execute(query.order_by(compactions.c.id.desc()).limit(1)).first()
+    if not row:
         return None
     newest = max(*row.rows_before, *row.rows_after)
     since = [message for message in view if message["id"] > newest]
-    return UndoPlan(_compaction(row), rows.load(sql, row.rows_before) + since)
+    return UndoPlan(_to_compaction(row), rows.load(sql, row.rows_before) + since)
 
 
 def mark_undone(sql: Connection, compaction: Compaction, now: float) -> None:
     sql.execute(update(compactions).filter_by(id=compaction.id).values(undone_at=now))
 
 
-def _compaction(row: Row[Any]) -> Compaction:
+def _to_compaction(row: Row[Any]) -> Compaction:
     return Compaction(**{name: getattr(row, name) for name in Compaction.__dataclass_fields__})

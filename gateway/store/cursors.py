@@ -1,4 +1,4 @@
-"""Named positions: how far some reading or some work has come."""
+"""Cursors: named values, most of which say how far some reading or some work has come."""
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
@@ -13,10 +13,12 @@ def get(sql: Connection, name: str) -> str | None:
 
 
 def put(sql: Connection, name: str, value: str | None) -> None:
+    """Set a cursor, or delete it if the value is None."""
     sql.execute(delete(cursors).filter_by(name=name))
     if value is not None:
         sql.execute(insert(cursors), {"name": name, "value": value})
 
 
 def draft(conversation_id: int) -> str:
+    """The name of the cursor that holds a conversation's draft: a summary that is prepared."""
     return f"draft:{conversation_id}"

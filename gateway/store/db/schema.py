@@ -1,4 +1,10 @@
-"""The tables. A change here needs a migration."""
+"""The tables. Each declares what erasing, linking and moving do with its rows: see rules.py.
+
+A change to a column or an index needs a migration, and `REVISION` set to its number.
+
+A lineage's id is that of its first session. The stored column is named `thread_id`, and the code
+knows it by the key `lineage_id`.
+"""
 
 from sqlalchemy import (
     JSON,
@@ -15,10 +21,16 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
+from gateway.store.db.rules import Custom, DeleteRows, Keep, Readdress, Reassign, declare
+
 REVISION = "0001"
 
 metadata = MetaData()
 
+_FOLLOWS_SESSION = Keep("Its rows belong to a session, and follow that.")
+_HAS_NO_CHAT = Keep("Its rows name no chat.")
+
+# One history, with its own turns and memory. Linked chats share a conversation.
 conversations = Table(
     "conversations",
     metadata,
@@ -26,27 +38,48 @@ conversations = Table(
     Column("session_id", Text),  # The current one.
     Column("model", Text),  # What /model chose.
     Column("audience", Text, nullable=False),  # Whose memory it shares.
-    Column("remembered_through", Integer, nullable=False, default=0),  # A message's id.
+    # The id of the last message that has been read for facts.
+    Column("remembered_through", Integer, nullable=False, default=0),
     sqlite_autoincrement=True,
+    info=declare(
+        erase=[
+            Custom(
+                "erasure._reset_conversation", "It is emptied, and goes on for the chat that asked."
+            )
+        ],
+        link=[
+            Custom(
+                "chats.absorb", "The absorbed one stays, with no session and the other's audience."
+            )
+        ],
+        move=[Custom("chats._change_audience", "An audience is named after its group's id.")],
+    ),
 )
 
+# The conversation that each chat of a platform belongs to.
 chats = Table(
     "chats",
     metadata,
     Column("platform", Text, primary_key=True),
     Column("chat_id", Text, primary_key=True),
     Column("conversation_id", ForeignKey("conversations.id"), nullable=False),
+    info=declare(
+        erase=[Custom("erasure._reset_conversation", "All are unlinked but the chat that asked.")],
+        link=[Reassign()],
+        move=[
+            Custom("chats.move", "The new id gets a row of its own, and the old one still works.")
+        ],
+    ),
 )
 
+# A stretch of a conversation. /new ends one, and so does a compaction that rotates.
 sessions = Table(
     "sessions",
     metadata,
     Column("id", Text, primary_key=True),
     Column("conversation_id", ForeignKey("conversations.id"), nullable=False, index=True),
     Column("parent_session_id", ForeignKey("sessions.id")),
-    Column(
-        "thread_id", Text, key="lineage_id", nullable=False, index=True
-    ),  # The first session of the lineage.
+    Column("thread_id", Text, key="lineage_id", nullable=False, index=True),
     Column("title", Text),
     Column("title_number", Integer, nullable=False, default=1),
     Column("started_at", Float, nullable=False),
@@ -55,8 +88,19 @@ sessions = Table(
     Column("compactions", Integer, nullable=False, default=0),  # Over the whole lineage.
     Column("writer", Text, nullable=False),  # Whoever opened it last. Nobody else may write.
     Column("state", JSON, nullable=False, default={}),
+    info=declare(
+        erase=[
+            DeleteRows(by="conversation_id"),
+            Custom(
+                "erasure._erase_from_group", "A group's saved state describes the old messages."
+            ),
+        ],
+        link=[Reassign(), Custom("chats.absorb", "The absorbed conversation's session ends.")],
+        move=[_HAS_NO_CHAT],
+    ),
 )
 
+# The transcript. A session's active rows are its view.
 messages = Table(
     "messages",
     metadata,
@@ -73,8 +117,17 @@ messages = Table(
     Column("extra", JSON, nullable=False),  # The message's other keys.
     Index("ix_messages_view", "session_id", "active"),
     sqlite_autoincrement=True,
+    info=declare(
+        erase=[
+            DeleteRows(by="session_id"),
+            Custom("erasure._erase_from_group", "In groups, their words are overwritten in place."),
+        ],
+        link=[_FOLLOWS_SESSION],
+        move=[_HAS_NO_CHAT],
+    ),
 )
 
+# The pieces of messages that search finds. Their words are in the dialect's `passage_index`.
 passages = Table(
     "passages",
     metadata,
@@ -84,8 +137,14 @@ passages = Table(
     Column("message_id", Integer, nullable=False),
     Column("start", Integer, nullable=False),
     Column("length", Integer, nullable=False),
+    info=declare(
+        erase=[Custom("search.index.remove", "The full-text index must forget them too.")],
+        link=[Custom("chats._reindex", "A passage's id starts with its conversation's.")],
+        move=[_HAS_NO_CHAT],
+    ),
 )
 
+# The record of each compaction, for /uncompress and for reports.
 compactions = Table(
     "compactions",
     metadata,
@@ -98,8 +157,10 @@ compactions = Table(
     Column("rows_after", JSON, nullable=False),
     Column("undone_at", Float),
     Column("boundary", Integer),  # If a server compacted its own copy: the last message before.
+    info=declare(erase=[DeleteRows(by="lineage_id")], link=[_FOLLOWS_SESSION], move=[_HAS_NO_CHAT]),
 )
 
+# The lossless engine's tree of summaries.
 nodes = Table(
     "nodes",
     metadata,
@@ -111,19 +172,39 @@ nodes = Table(
     Column("depth", Integer, nullable=False),
     Column("children", JSON, nullable=False),
     sqlite_autoincrement=True,
+    info=declare(
+        erase=[
+            DeleteRows(by="lineage_id"),
+            Custom("erasure._erase_from_group", "A group's summaries may repeat their words."),
+        ],
+        link=[_FOLLOWS_SESSION],
+        move=[_HAS_NO_CHAT],
+    ),
 )
 
+# What outlasts compactions: pins, goals, facts and a chat's choices.
 standing = Table(
     "standing",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("kind", Text, nullable=False),  # pin, goal, persona, fact and so on
-    Column("scope", Text, nullable=False),  # A conversation, a thread or an audience, by kind.
+    Column("scope", Text, nullable=False),  # A conversation, a lineage or an audience, by kind.
     Column("text", Text, nullable=False),
     Index("ix_standing_scope", "scope"),
     sqlite_autoincrement=True,
+    info=declare(
+        erase=[
+            Custom("erasure._delete_standing", "`scope` names one of three things."),
+            Custom("erasure._forget_facts", "A group's facts may name them."),
+        ],
+        link=[
+            Custom("chats._merge_standing", "Pins and facts are merged; other choices are dropped.")
+        ],
+        move=[Custom("chats._change_audience", "Facts belong to an audience.")],
+    ),
 )
 
+# The ledger of model calls.
 usage = Table(
     "usage",
     metadata,
@@ -143,8 +224,14 @@ usage = Table(
     Column("dollars", Float, nullable=False),  # As the caps count it.
     Index("ix_usage_day", "at"),
     Index("ix_usage_conversation", "conversation_id", "lineage_id"),
+    info=declare(
+        erase=[Keep("It holds no words, and erasing must not reset the spending caps.")],
+        link=[Reassign()],
+        move=[_HAS_NO_CHAT],
+    ),
 )
 
+# Messages that have been accepted. Their keys keep a redelivery from being answered twice.
 inbox = Table(
     "inbox",
     metadata,
@@ -159,8 +246,16 @@ inbox = Table(
     UniqueConstraint("platform", "key", name="uq_inbox_key"),
     Index("ix_inbox_waiting", "done", "conversation_id"),
     sqlite_autoincrement=True,
+    info=declare(
+        erase=[
+            Keep("An answered row holds only its key, and /erase itself is still waiting here.")
+        ],
+        link=[Reassign()],
+        move=[Keep("A reply to the old id is refused by the platform, and then moved.")],
+    ),
 )
 
+# Posts that have been written and are not yet sent.
 outbox = Table(
     "outbox",
     metadata,
@@ -173,8 +268,14 @@ outbox = Table(
     Column("parts_sent", Integer, nullable=False, default=0),
     Index("ix_outbox_chat", "platform", "chat_id"),
     sqlite_autoincrement=True,
+    info=declare(
+        erase=[Keep("A row is deleted as soon as it is sent.")],
+        link=[Keep("A post belongs to a chat, not to a conversation.")],
+        move=[Readdress()],
+    ),
 )
 
+# Identities that have been let in, have been linked, or hold a username.
 people = Table(
     "people",
     metadata,
@@ -183,8 +284,14 @@ people = Table(
     Column("role", Text),  # Given by pairing or a claim, beside what the settings give.
     Column("name", Text, nullable=False, default=""),
     Column("username", Text, unique=True),  # An allowed one, held by whoever first came with it.
+    info=declare(
+        erase=[Custom("erasure._unlink_identities", "Name and links go; permission stays.")],
+        link=[Custom("people.link", "/link joins the identities before their conversations.")],
+        move=[_HAS_NO_CHAT],
+    ),
 )
 
+# One-time codes, for pairing, claiming, linking and confirming /erase.
 codes = Table(
     "codes",
     metadata,
@@ -194,8 +301,14 @@ codes = Table(
     Column("name", Text, nullable=False),
     Column("chat_id", Text, nullable=False),
     Column("expires_at", Float, nullable=False),
+    info=declare(
+        erase=[DeleteRows(by="identity")],
+        link=[Keep("A code belongs to an identity.")],
+        move=[Keep("A code expires within a day.")],
+    ),
 )
 
+# Tool calls that wait for a person's yes or no.
 approvals = Table(
     "approvals",
     metadata,
@@ -207,8 +320,10 @@ approvals = Table(
     Column("chat_id", Text, nullable=False),
     Column("granted", Integer),
     Column("expires_at", Float, nullable=False),
+    info=declare(erase=[DeleteRows(by="conversation_id")], link=[Reassign()], move=[Readdress()]),
 )
 
+# Reminders and scheduled tasks.
 reminders = Table(
     "reminders",
     metadata,
@@ -221,22 +336,25 @@ reminders = Table(
     Column("zone", Text, nullable=False),
     Column("due_at", Float, nullable=False, index=True),
     sqlite_autoincrement=True,
+    info=declare(
+        erase=[
+            DeleteRows(by="conversation_id"),
+            Custom("erasure._delete_reminders", "Those that they set in groups go too."),
+        ],
+        link=[Reassign()],
+        move=[Readdress()],
+    ),
 )
 
+# Named values: how far some work has come, a group's former id, a conversation's draft.
 cursors = Table(
     "cursors",
     metadata,
     Column("name", Text, primary_key=True),
     Column("value", Text, nullable=False),
+    info=declare(
+        erase=[Custom("sessions.supersede", "The conversation's draft is dropped.")],
+        link=[Custom("sessions.supersede", "The absorbed conversation's draft is dropped.")],
+        move=[Custom("chats.move", "The old id is recorded, so that its permission holds.")],
+    ),
 )
-
-OWNED = (
-    chats,
-    sessions,
-    usage,
-    inbox,
-    approvals,
-    reminders,
-)  # Their rows follow a conversation that is linked.
-ADDRESSED = (outbox, approvals, reminders)  # Their rows follow a group that moves.
-PERSONAL = (sessions, approvals, reminders)  # Their rows go when a conversation is erased.
