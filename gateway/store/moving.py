@@ -33,9 +33,10 @@ class _Source:
         """A table's rows, a batch at a time. A session comes after its parent."""
         order = [text("rowid")] if table is sessions else list(table.primary_key)
         query = select(table).order_by(*order).execution_options(yield_per=_BATCH_SIZE)
-        rows = self.read(lambda sql: sql.execute(query).mappings())
+        rows = self.read(lambda sql: sql.execute(query))
+        keys = table.columns.keys()  # What an insert expects: `lineage_id`, not `thread_id`.
         while batch := self.read(lambda sql: rows.fetchmany(_BATCH_SIZE)):
-            yield list(map(dict, batch))
+            yield [dict(zip(keys, row, strict=True)) for row in batch]
 
 
 async def move_store(old: Database, new: Database) -> dict[str, int]:
