@@ -85,7 +85,8 @@ def load(sql: Connection, row_ids: Sequence[int]) -> list[Message]:
 def stream(sql: Connection, query: Select[Any]) -> Iterator[Row[Any]]:
     """The rows of a query that may give a whole conversation, fetched in batches.
 
-    Decoding them all at one go would stall the event loop.
+    Decoding them all at one go would stall the event loop. Read them to the end: only the
+    transaction that opened the cursor can close it.
     """
     with sql.execute(query.execution_options(yield_per=_BATCH_SIZE)) as result:
         for batch in result.partitions():

@@ -29,7 +29,7 @@ class Snapshot:
 
 
 class Reader:
-    """Runs read transactions on a small pool of asyncio connections.
+    """Runs read transactions on a few asyncio connections, which are opened as needed and kept.
 
     A query is a plain function of a connection. Its statements wait without blocking, but the
     Python between them runs on the event loop, so it must be brief or fetch its rows in batches.
@@ -45,13 +45,13 @@ class Reader:
         begin: Callable[[Connection], None] | None = None,
         **options: Any,
     ) -> None:
-        self._engine = create_async_engine(
-            url, pool_size=max_connections, max_overflow=0, pool_use_lifo=True, **options
-        )
+        self._engine = create_async_engine(url, pool_size=max_connections, **options)
         self.events = self._engine.sync_engine  # What `sqlalchemy.event` listens on.
         self._begin = begin
         self._max_connections = max_connections
         self._slots = asyncio.Semaphore(max_connections)
+        # Going through the pool for every read would make a small one cost a third more.
+        self._idle: list[AsyncConnection] = []
         self._running: set[asyncio.Task[Any]] = set()
 
     async def run(self, query: Callable[[Connection], T]) -> T:
@@ -70,7 +70,7 @@ class Reader:
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[Snapshot]:
         """Hold one transaction open for several queries."""
-        async with self._slots, self._engine.connect() as connection:
+        async with self._slots, self._borrow() as connection, connection.begin():
             if self._begin:
                 await connection.run_sync(self._begin)
             yield Snapshot(connection)
@@ -79,16 +79,37 @@ class Reader:
         """Wait for the reads under way, and close the connections. No read starts afterwards."""
         for _ in range(self._max_connections):
             await self._slots.acquire()
+        await self._close_idle()
         await self._engine.dispose()
 
     async def _transact(self, query: Callable[[Connection], T]) -> T:
-        def begin_and_query(sql: Connection) -> T:
-            if self._begin:
-                self._begin(sql)
-            return query(sql)
+        def transact(sql: Connection) -> T:
+            with sql.begin():
+                if self._begin:
+                    self._begin(sql)
+                return query(sql)
 
-        async with self._engine.connect() as connection:
-            return await connection.run_sync(begin_and_query)
+        async with self._borrow() as connection:
+            return await connection.run_sync(transact)
+
+    @asynccontextmanager
+    async def _borrow(self) -> AsyncIterator[AsyncConnection]:
+        """Lend a connection to someone who holds a slot.
+
+        After an error, all go back to the pool, which replaces them if the server was lost.
+        """
+        connection = self._idle.pop() if self._idle else await self._engine.connect()
+        try:
+            yield connection
+        except BaseException:
+            await connection.close()
+            await self._close_idle()
+            raise
+        self._idle.append(connection)
+
+    async def _close_idle(self) -> None:
+        while self._idle:
+            await self._idle.pop().close()
 
     def _release(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)

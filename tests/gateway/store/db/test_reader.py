@@ -64,6 +64,15 @@ async def test_a_read_sees_one_snapshot_and_the_next_sees_what_is_new(home, data
     assert await getattr(database, way)(get) == "new"
 
 
+async def test_a_snapshot_holds_across_queries_and_then_ends(database):
+    await put(database, "old")
+    async with database.snapshot() as snapshot:
+        assert await snapshot.read(get) == "old"
+        await put(database, "new")
+        assert await snapshot.read(get) == "old"
+    assert await database.read(get) == "new"
+
+
 async def test_many_reads_at_once_share_a_few_connections(either_database, database):
     def connection(sql):
         get(sql)
