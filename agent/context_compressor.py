@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from agent.clock import REAL_TIME, Clock
-from agent.compaction.assemble import assemble, summary_text
+from agent.compaction.assemble import assemble, render_summary
 from agent.compaction.boundaries import Plan, split
 from agent.compaction.budget import (
     Budget,
@@ -14,7 +14,7 @@ from agent.compaction.budget import (
     compute_budget,
     resolve_model_threshold,
 )
-from agent.compaction.digest import NOTICE, digest
+from agent.compaction.digest import NOTICE, build_digest
 from agent.compaction.fit import clip_oversized, clipping_notices, fit
 from agent.compaction.job import CompactionJob, Snapshot
 from agent.compaction.prune import prune
@@ -162,7 +162,7 @@ class ContextCompressor(ContextEngine):
 
     def _plan(self, messages: list[Message], job: CompactionJob) -> Plan:
         """Find the boundaries, leaving room for the summary, and prune what lies between them."""
-        written_by_code = job.tokens_of(summary_text({"body": ""}, job)) + job.budget.extracts
+        written_by_code = job.tokens_of(render_summary({"body": ""}, job)) + job.budget.extracts
         summary_tokens = written_by_code + job.budget.summary_tokens(job.tokens)
         plan = split(messages, job, self._policy, summary_tokens, self.protect_first_n)
         return replace(plan, middle=prune(plan.middle, plan.tail))
@@ -194,7 +194,7 @@ class ContextCompressor(ContextEngine):
         return {"body": body}
 
     async def _digest(self, plan: Plan, job: CompactionJob) -> SummaryData:
-        return await asyncio.to_thread(digest, plan, job)
+        return await asyncio.to_thread(build_digest, plan, job)
 
     async def _finish(self, messages: list[Message], job: CompactionJob, *notices: str) -> Outcome:
         """Make the new list fit. It counts as a compaction only if it is smaller than the old."""

@@ -221,7 +221,7 @@ class LoopAgent:
     async def _store_result(self, call: ToolCall, result: ToolResult) -> None:
         """Store a result whole. The view gets only the two ends of one that is over a page."""
         self._loop_guard.note_call(call, result.text)
-        message = result.answering(call)
+        message = result.to_message(call)
         text = text_of(message)
         size = page_size(self.context.options.model.limits.window)
         if len(text) <= size + _PAGE_FOOTER:

@@ -89,7 +89,7 @@ async def _open_services(
             stack.push_async_callback(platform.close)
         models = await ModelRegistry.start(config, clock, say)
         stack.push_async_callback(models.close)
-        usual = await models.setup()
+        usual = await models.options()
         await enable_plugins(config, hooks, say)
         stack.enter_context(use_default_summariser(Summariser(usual.model, usual.summary_model)))
         database = await stack.enter_async_context(open_database(config.database))
@@ -190,7 +190,7 @@ async def _running_turns(services: Services, dispatcher: Dispatcher) -> AsyncIte
         services.index.resume()
         yield
     finally:
-        services.database.patient = False
+        services.database.retries_transient_errors = False
         await dispatcher.cancel()
         await services.delivery.cancel()
         await services.facts.cancel()

@@ -10,8 +10,8 @@ from agent.errors import ThreadkeepError
 from agent.history.repair import repair
 from agent.providers.errors import ProviderError, classify
 from gateway.config.schema import setting_names
-from gateway.media.limits import LONGEST_TEXT
-from gateway.platforms.markup.entities import with_entities
+from gateway.media.limits import MAX_TEXT_CHARS
+from gateway.platforms.markup.entities import render_for_telegram
 from gateway.reports.recording import read_recording
 from tests.fakes.telegram import complaint_about
 from tests.support import configure, open_desk
@@ -78,7 +78,7 @@ def test_any_dot_env_text(home, text):
 
 @given(soup(*"`*_~[]()<>|#-!\\\n 1.&;😀", "```", "    ", "http://a", "\n\n"), st.integers(1, 60))
 def test_any_markdown(text, times):
-    for part, entities in with_entities(text * times, 200):
+    for part, entities in render_for_telegram(text * times, 200):
         assert complaint_about(part, entities) is None
 
 
@@ -121,5 +121,5 @@ def test_deep_nesting_is_refused(home, opening):
 
 async def test_an_oversized_message_is_refused_at_once(home, model):
     async with open_desk(configure(home, model)) as desk:
-        assert "Send it as a file" in await desk.ask("x" * (LONGEST_TEXT + 1))
+        assert "Send it as a file" in await desk.ask("x" * (MAX_TEXT_CHARS + 1))
     assert model.requests == []

@@ -16,7 +16,7 @@ from agent.codex.thread import (
     UsageReported,
 )
 from agent.compaction.fit import excerpt
-from agent.compaction.summary import render
+from agent.compaction.summary import render_message
 from agent.context.context import Context
 from agent.context.options import AgentOptions
 from agent.context.throttle import Throttle
@@ -168,7 +168,9 @@ class CodexAgent:
 
         parts = []
         if missed:
-            history = excerpt("\n\n".join(map(render, missed)), self.context.budget.window, None)
+            history = excerpt(
+                "\n\n".join(map(render_message, missed)), self.context.budget.window, None
+            )
             parts.append(f"<earlier-in-this-chat>\n{history}\n</earlier-in-this-chat>")
         if self._given.needs_rules:
             parts.append(describe_standing(last_announced(messages)))

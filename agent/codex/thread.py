@@ -165,7 +165,7 @@ class CodexThread:
         params = request["params"]
         call = tool_call(params["callId"], params["tool"], json.dumps(params["arguments"]))
         result = await self.tools.run(call)
-        content = [{"type": "inputText", "text": result.answering(call)["content"]}]
+        content = [{"type": "inputText", "text": result.to_message(call)["content"]}]
         answer = {"contentItems": content, "success": not result.is_error}
         self.process.send(id=request["id"], result=answer)
         return ToolStarted(params["tool"])

@@ -30,7 +30,7 @@ def _active_task(job: CompactionJob) -> str:
     return redact(text_of(clip(requests[0], max_tokens, job)))
 
 
-def summary_text(data: SummaryData, job: CompactionJob) -> str:
+def render_summary(data: SummaryData, job: CompactionJob) -> str:
     """The summary as the model reads it: preamble, task, the model's notes, digest and extracts."""
     task = f"## Active Task\n{_active_task(job)}"
     digest = "\n".join([_DIGEST_HEADING, *data["digest"]]) if "digest" in data else ""
@@ -45,7 +45,9 @@ def refresh_summary(messages: list[Message], job: CompactionJob) -> list[Message
     answered that request or moved on to another.
     """
     return [
-        {**m, "content": summary_text(m["summary"], job)} if "summary" in m and "id" not in m else m
+        {**m, "content": render_summary(m["summary"], job)}
+        if "summary" in m and "id" not in m
+        else m
         for m in messages
     ]
 
@@ -67,7 +69,7 @@ def assemble(plan: Plan, data: SummaryData, job: CompactionJob) -> list[Message]
     role_after = plan.tail[0]["role"]
     role = _summary_role(role_before, role_after)
     middle: list[Message] = [
-        {"role": role, "content": summary_text(data, job), "origin": "summary", "summary": data}
+        {"role": role, "content": render_summary(data, job), "origin": "summary", "summary": data}
     ]
     if role == role_after:
         bridge_role = _OTHER_ROLE[role]

@@ -55,7 +55,7 @@ def split(
     head = _trim_head(head, flatten(body), kept_requests, job)
 
     reserved = job.total(head) + summary_tokens
-    reserved += job.weigh(group[0] for group in body if id(group[0]) in kept_requests)
+    reserved += job.size_of_all(group[0] for group in body if id(group[0]) in kept_requests)
     room = _TailRoom(
         job, kept_requests, target=job.budget.target - reserved, limit=job.budget.limit - reserved
     )
@@ -96,7 +96,7 @@ def _trim_head(
         return head
     head = head[:_UNPRUNED_HEAD_MESSAGES] + prune(head[_UNPRUNED_HEAD_MESSAGES:], later)
     clippable = {id(m): m for m in head if m["role"] != "system" and id(m) not in kept_requests}
-    if job.weigh(clippable.values()) <= job.budget.room * _MAX_HEAD_SHARE:
+    if job.size_of_all(clippable.values()) <= job.budget.room * _MAX_HEAD_SHARE:
         return head
     return [clip(m, job.budget.room // 10, job) if id(m) in clippable else m for m in head]
 
@@ -115,7 +115,7 @@ class _TailRoom:
     limit: int  # What it may take if the request is to fit at all.
 
     def size(self, groups: list[Round]) -> int:
-        return self.job.weigh(m for m in flatten(groups) if id(m) not in self.kept_requests)
+        return self.job.size_of_all(m for m in flatten(groups) if id(m) not in self.kept_requests)
 
     def last_rounds_within(self, groups: list[Round], tokens: int) -> list[Round]:
         """The most rounds from the end that stay within `tokens`."""

@@ -23,7 +23,7 @@ _AUTORAISE = 0.85
 _WANTED_ROOM = 4_000
 _MIN_ROOM = 500
 _MAX_RAISE = 0.75
-_MAX_EXTRACTS = 4_000
+_MAX_EXTRACT_TOKENS = 4_000
 
 
 class CompactionPolicy(BaseModel):
@@ -149,7 +149,7 @@ def compute_budget(
         rule=rule,
         tail=lean_tail if policy.tail_mode == "lean" else legacy_tail,
         summary_ceiling=min(window // 20, 12_000),
-        extracts=min(trigger // 10, _MAX_EXTRACTS) if policy.tail_mode == "lean" else 0,
+        extracts=min(trigger // 10, _MAX_EXTRACT_TOKENS) if policy.tail_mode == "lean" else 0,
         notices=notices,
     )
 

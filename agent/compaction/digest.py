@@ -15,7 +15,7 @@ _MAX_REQUEST_CHARS = 240
 _MAX_OTHER_CHARS = 120
 
 
-def digest(plan: Plan, job: CompactionJob) -> SummaryData:
+def build_digest(plan: Plan, job: CompactionJob) -> SummaryData:
     """Stand in for a summary of the middle with one short line for each message.
 
     The last summary's body is kept as it is. The new lines follow those of an earlier digest, and

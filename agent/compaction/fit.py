@@ -85,7 +85,7 @@ def fit(messages: Sequence[Message], job: CompactionJob, keep_requests: int = 1)
     clippable = flatten(_choose_rounds(others, room, job))
     clip_size = _find_clip_size(clippable, room, job)
     shown |= {id(m): clip(m, clip_size, job) for m in clippable}
-    if job.weigh(shown[id(m)] for m in clippable) > room:
+    if job.size_of_all(shown[id(m)] for m in clippable) > room:
         shown |= {id(m): clip(m, _MIN_CLIP_TOKENS, job) for m in clippable}
     return _drop_until_user([shown[id(m)] for m in messages if id(m) in shown])
 
@@ -103,7 +103,7 @@ def _choose_rounds(groups: list[Round], room: int, job: CompactionJob) -> list[R
     older = sorted(newest_first[1:], key=lambda group: "summary" not in group[0])
     chosen = []
     for group in newest_first[:1] + older:
-        room -= job.weigh(clip(message, _MIN_CLIP_TOKENS, job) for message in group)
+        room -= job.size_of_all(clip(message, _MIN_CLIP_TOKENS, job) for message in group)
         if room < 0:
             break
         chosen.append(group)

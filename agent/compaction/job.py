@@ -38,13 +38,13 @@ class CompactionJob:
         _, tokens = self._counted[id(message)]
         return math.ceil(tokens * self.scale)
 
-    def weigh(self, messages: Iterable[Message]) -> int:
+    def size_of_all(self, messages: Iterable[Message]) -> int:
         """The sum of their sizes."""
         return sum(map(self.size, messages))
 
     def total(self, messages: Iterable[Message]) -> int:
         """The size of a request with these messages, and the tools."""
-        return math.ceil(self.tool_tokens * self.scale) + self.weigh(messages)
+        return math.ceil(self.tool_tokens * self.scale) + self.size_of_all(messages)
 
     def tokens_of(self, text: str) -> int:
         return math.ceil(self.count(text) * self.scale)

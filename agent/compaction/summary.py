@@ -72,7 +72,9 @@ class Summariser:
         """
         if job.live is None or self.separate or not plan.middle:
             return None
-        tokens = job.budget.summary_tokens(job.weigh(job.messages) - job.weigh(plan.tail))
+        tokens = job.budget.summary_tokens(
+            job.size_of_all(job.messages) - job.size_of_all(plan.tail)
+        )
         attempt = _Attempt(self, self.main, job.budget.limit, job, tokens)
         parts = [
             prompts.FROM_CACHE.format(span=_describe_span(plan)),
@@ -97,7 +99,7 @@ class Summariser:
         model if a separate one failed, and reads less at once if the size or the answer was at
         fault. If neither applies, or the retry fails too, this raises `SummaryFailed`.
         """
-        text = await asyncio.to_thread(lambda: redact("\n\n".join(map(render, span))))
+        text = await asyncio.to_thread(lambda: redact("\n\n".join(map(render_message, span))))
         tokens = job.budget.summary_tokens(job.tokens_of(text) + job.tokens_of(previous))
         # The budget knows if the main model has turned out to hold less than it claimed.
         on_main = _Attempt(self, self.main, job.budget.limit, job, tokens)
@@ -121,7 +123,7 @@ def _describe_span(plan: Plan) -> str:
     return f"from {start} up to and including the {last['role']} message that opens «{opening}»"
 
 
-def render(message: Message) -> str:
+def render_message(message: Message) -> str:
     """A message as it stands in the transcript that a summariser reads."""
     role = "tool result" if message["role"] == "tool" else message["role"]
     return " ".join(filter(None, [f"{role.upper()}:", message.get("header"), full_text(message)]))
@@ -169,7 +171,7 @@ class _Attempt:
 
     def _chunk_room(self, notes: str) -> int:
         """How many tokens of transcript fit beside the prompt, the notes and the answer."""
-        prompt = self.job.weigh(self._build_request("", notes).messages)
+        prompt = self.job.size_of_all(self._build_request("", notes).messages)
         room = int((self.window - self.max_tokens) * _MAX_INPUT_SHARE) - prompt
         if room < _MIN_CHUNK_TOKENS:
             raise SummaryFailed(f"{self.model.name}'s window is too small to summarise in")

@@ -92,7 +92,7 @@ def _split_into_runs(span: list[Message], job: CompactionJob) -> Iterator[list[M
     """Cut the span between rounds, into runs of at most a quarter of the room."""
     run: list[Message] = []
     for group in rounds(span):
-        if run and job.weigh(run + group) > job.budget.room // _LEAVES_IN_A_WINDOW:
+        if run and job.size_of_all(run + group) > job.budget.room // _LEAVES_IN_A_WINDOW:
             yield run
             run = []
         run += group

@@ -94,11 +94,11 @@ class Plugin:
         return registration
 
 
-def in_folder(folder: Path) -> list[Plugin]:
+def find_in_folder(folder: Path) -> list[Plugin]:
     return [Plugin(file.parent.name, file.parent) for file in sorted(folder.glob("*/__init__.py"))]
 
 
-def installed() -> list[Plugin]:
+def find_installed() -> list[Plugin]:
     return [
         Plugin(each.name, each)
         for group in _ENTRY_POINT_GROUPS

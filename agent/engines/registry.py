@@ -9,7 +9,7 @@ from pathlib import Path
 from agent.context_compressor import ContextCompressor
 from agent.context_engine import ContextEngine
 from agent.engines.lcm import LosslessEngine
-from agent.engines.loader import Plugin, Registration, in_folder, installed
+from agent.engines.loader import Plugin, Registration, find_in_folder, find_installed
 from agent.engines.threads import run_in_thread
 from agent.errors import ThreadkeepError
 
@@ -46,9 +46,9 @@ async def list_engines(plugins: Path) -> AsyncIterator[EngineSpec]:
     out.
     """
     yield COMPRESSOR
-    for plugin in in_folder(plugins / "context_engine"):
+    for plugin in find_in_folder(plugins / "context_engine"):
         yield EngineSpec(plugin.name, plugin)
-    for plugin in installed():
+    for plugin in find_installed():
         try:
             engine = await check_plugin(plugin)
             yield EngineSpec(str(engine.name), plugin)

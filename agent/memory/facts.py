@@ -30,7 +30,7 @@ class ExtractedFacts:
     outdated: list[str]
 
 
-def batches(messages: Sequence[Message], window: int) -> Iterator[tuple[str, int]]:
+def split_into_batches(messages: Sequence[Message], window: int) -> Iterator[tuple[str, int]]:
     """Yield what people said, in texts that fit the window, each with its last message's id.
 
     A message is preceded by a cue, the end of the reply before it, so that a short answer can be

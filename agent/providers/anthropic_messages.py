@@ -214,6 +214,3 @@ class _ReplyBuilder:
         if not any(block["type"] in _THINKING_TYPES for block in items):
             return None
         return {"issuer": endpoint.issuer, "items": items, "bound": True}
-
-
-_body = request_body

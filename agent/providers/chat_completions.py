@@ -222,6 +222,3 @@ class ReplyBuilder:
             "call_fields": extras,
             "bound": endpoint.is_claude,
         }
-
-
-_body = request_body

@@ -55,7 +55,7 @@ class Model:
     def name(self) -> str:
         return self.endpoint.model
 
-    def within(self, window: int) -> "Model":
+    def with_window(self, window: int) -> "Model":
         """The same model, treated as having another window."""
         return Model(self.endpoint, replace(self.limits, window=window), self._wire, self._clock)
 

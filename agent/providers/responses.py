@@ -136,6 +136,3 @@ def _stop_reason(final: Json) -> Stop:
         return "end"
     reason = (final.get("incomplete_details") or {}).get("reason")
     return "refusal" if reason == "content_filter" else "length"
-
-
-_body = request_body

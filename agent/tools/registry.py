@@ -45,7 +45,7 @@ class ToolResult:
         """The result of a call that failed for this reason."""
         return cls(f"Error: {text}", f"{tool} failed: {text}", is_error=True)
 
-    def answering(self, call: ToolCall) -> Message:
+    def to_message(self, call: ToolCall) -> Message:
         """The result as the tool message that answers `call`, with known secrets masked."""
         message: Message = {
             "role": "tool",

@@ -8,13 +8,12 @@ from contextlib import suppress
 
 from agent.clock import Clock
 from agent.tools.registry import ToolError
-from gateway.envelopes import Incoming, Post
-from gateway.platforms.base import CONSOLE
+from gateway.envelopes import CONSOLE, Incoming, Post
 from gateway.store import approvals
 from gateway.store.db.database import Database
 
 _APPROVAL_TTL = 15 * 60
-_LOOK_SECONDS = 1.0  # Between two polls of the store, as the answer may arrive in another process.
+_POLL_SECONDS = 1.0  # Between two polls of the store, as the answer may arrive in another process.
 
 
 class Approvals:
@@ -57,7 +56,7 @@ class Approvals:
                 if self._clock.now() >= asked.expires_at:
                     break
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(answered.wait(), _LOOK_SECONDS)
+                    await asyncio.wait_for(answered.wait(), _POLL_SECONDS)
         finally:
             del self._answered[asked.code]
         return granted if self._clock.now() < asked.expires_at + _APPROVAL_TTL else None

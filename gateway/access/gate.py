@@ -5,8 +5,7 @@ import re
 
 from agent.clock import Clock
 from gateway.config.schema import Settings
-from gateway.envelopes import Incoming, Post
-from gateway.platforms.base import CONSOLE
+from gateway.envelopes import CONSOLE, Incoming, Post
 from gateway.runtime.rate_limit import RateLimit
 from gateway.store import chats, cursors, outbox, people
 from gateway.store.db.database import Database
@@ -83,7 +82,7 @@ class Gate:
             return True
         if not (allowed and message.places):
             return False
-        moved = chats.former_id(platform, message.places[0])
+        moved = chats.former_id_cursor(platform, message.places[0])
         return await self._database.read(lambda sql: cursors.get(sql, moved)) in allowed
 
     async def _has_an_entry_code(self, message: Incoming) -> bool:

@@ -6,7 +6,7 @@ from gateway.store import people
 from gateway.store.db.database import Database
 
 
-async def listing(database: Database, now: float) -> str:
+async def list_people(database: Database, now: float) -> str:
     """The text that lists who is waiting with a code and who is paired."""
     waiting = [
         f"  {code.code}  {code.identity}  {_printable(code.name)}"

@@ -25,6 +25,6 @@ def back_up(file: Path | None) -> None:
 def restore(file: Path) -> None:
     """Restore a backup, unless the daemon or the terminal chat is using the home."""
     home = Home.find()
-    with home.used_by("run"), home.used_by("chat"):
+    with home.lock_for("run"), home.lock_for("chat"):
         aside = backups.restore(home, file)
     print(f"Restored into {home.path}." + (f" What was there is in {aside}." if aside else ""))

@@ -19,7 +19,7 @@ from gateway.config.home import Config, Home
 from gateway.conversation.conversation import SYSTEM
 from gateway.models.describe import describe_model, pluralise
 from gateway.models.registry import ModelRegistry
-from gateway.platforms import configured
+from gateway.platforms import build_adapters
 from gateway.platforms.base import TryLater, Undeliverable
 from gateway.runtime.logs import start_logging
 from gateway.store.db.copying import find_damage
@@ -76,7 +76,7 @@ async def _check_parts(config: Config, checklist: Checklist) -> None:
         print(
             "! Tokens: none is set, so only the terminal chat works. `threadkeep setup` adds one."
         )
-    for platform in configured(config.settings):
+    for platform in build_adapters(config.settings):
         await checklist.check(f"{platform.name.title()} token", platform.identify())
         await platform.close()
     await checklist.check("Model and window", _check_model(config))
@@ -99,12 +99,12 @@ async def _count_tools(listing: Awaitable[list[Json]]) -> str:
 async def _check_model(config: Config) -> str:
     models = await ModelRegistry.start(config, REAL_TIME, lambda line: print(f"! {line}"))
     try:
-        setup = await models.setup()
-        for model in filter(None, [setup.model, setup.summary_model]):
+        options = await models.options()
+        for model in filter(None, [options.model, options.summary_model]):
             await model.complete(
                 Request([{"role": "user", "content": "Say OK."}], max_tokens=16, retry_seconds=0)
             )
-        return "; ".join(describe_model(Context(MemoryTranscript([SYSTEM]), setup)))
+        return "; ".join(describe_model(Context(MemoryTranscript([SYSTEM]), options)))
     finally:
         await models.close()
 

@@ -22,7 +22,7 @@ def run_move(url: str | None) -> None:
         raise ThreadkeepError(f"The database {error}.") from None
     if not home.database.exists():
         raise ThreadkeepError(f"There is no {home.database} to move. Just set `database.url`.")
-    with home.used_by("run"), home.used_by("chat"):
+    with home.lock_for("run"), home.lock_for("chat"):
         counts = asyncio.run(_move(home, target))
     if target != configured:
         set_setting(home, "database.url", target)
@@ -35,5 +35,5 @@ async def _move(home: Home, url: str) -> dict[str, int]:
         counts = await move_store(old, new)
         index = IndexRepair(new, REAL_TIME)
         index.resume()
-        await index.lanes.idle()
+        await index.idle()
     return counts

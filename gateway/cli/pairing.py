@@ -11,7 +11,9 @@ from gateway.store.db.database import Database
 def show() -> None:
     """Print who is waiting and who is paired."""
     print(
-        with_database(lambda _, database: pairing.listing(database, REAL_TIME.now()), create=True)
+        with_database(
+            lambda _, database: pairing.list_people(database, REAL_TIME.now()), create=True
+        )
     )
 
 

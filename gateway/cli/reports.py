@@ -45,7 +45,7 @@ def run_replay(
         total = recording.conversations_in_file
         _stderr.print(f"This is --conversation {conversation} of {total} in the file.")
     start_logging(logging.ERROR)
-    home.keep_vocabulary()
+    home.use_for_tokenizer_cache()
     if not (file or window):
         window = _SAMPLE_WINDOW
     replay = Replay(config, _stderr.print, window, summarise)
@@ -93,5 +93,5 @@ def _write_page(report: Report, output: Path) -> None:
     except OSError as error:
         raise ThreadkeepError(f"{output} cannot be written: {error.strerror}.") from error
     requests = pluralise(len(report.requests), "request")
-    compactions = pluralise(len(report.cuts), "compaction")
+    compactions = pluralise(len(report.compactions), "compaction")
     print(f"{requests} and {compactions}: {output}")

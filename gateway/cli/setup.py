@@ -27,7 +27,7 @@ from gateway.config.problems import explain
 from gateway.config.schema import ModelSettings, Settings
 from gateway.models.endpoints import NoModel, main_endpoint
 from gateway.models.registry import only_model
-from gateway.platforms import configured
+from gateway.platforms import build_adapters
 from gateway.platforms.base import TryLater, Undeliverable
 from gateway.runtime.logs import start_logging
 
@@ -137,7 +137,7 @@ def _set_up_platform(home: Home, spec: PlatformSpec) -> None:
 
 async def _identify(settings: Settings) -> str:
     """Return the bot's name on the one platform that these settings have a token for."""
-    [platform] = configured(settings)
+    [platform] = build_adapters(settings)
     try:
         return await platform.identify()
     finally:

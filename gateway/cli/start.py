@@ -10,9 +10,10 @@ from dataclasses import replace
 
 from agent.errors import ThreadkeepError
 from gateway.config.home import Config, Home
+from gateway.config.platforms import PLATFORMS
 from gateway.models.endpoints import NoModel, main_endpoint
 from gateway.models.registry import Say
-from gateway.platforms import configured
+from gateway.platforms import build_adapters
 from gateway.platforms.base import Platform
 from gateway.run import Serve, open_daemon, open_gateway, open_leader, open_worker
 from gateway.runtime.logs import start_logging
@@ -29,7 +30,7 @@ def run_daemon() -> None:
     if config.settings.database.url:  # A second gateway is welcome there: it stands by.
         _serve(open_leader, config)
         return
-    with config.home.used_by("run"):
+    with config.home.lock_for("run"):
         _serve(open_daemon, config)
 
 
@@ -45,18 +46,19 @@ def run_worker() -> None:
 def _with_platforms() -> Config:
     config = Home.find().load()
     if not config.settings.platforms:
+        variables = " or ".join(spec.token_variable for spec in PLATFORMS.values())
         raise ThreadkeepError(
-            "No bot token is set. Run `threadkeep setup`, or set TELEGRAM_BOT_TOKEN or "
-            "DISCORD_BOT_TOKEN. `threadkeep chat` needs none."
+            f"No bot token is set. Run `threadkeep setup`, or set {variables}. "
+            "`threadkeep chat` needs none."
         )
-    config.home.keep_vocabulary()
+    config.home.use_for_tokenizer_cache()
     start_logging(logging.INFO, config.settings.logging.format)
     return config
 
 
 def _serve(open_process: OpenProcess, config: Config) -> None:
     async def run() -> None:
-        async with open_process(config, configured(config.settings), _say) as serve:
+        async with open_process(config, build_adapters(config.settings), _say) as serve:
             gc.freeze()  # What has been loaded stays for good, so collections need not visit it.
             await serve(_stop_on_signals())
 
@@ -89,7 +91,7 @@ def _say(line: str) -> None:
 def run_chat() -> None:
     config = Home.find().load()
     start_logging(logging.ERROR)
-    with config.home.used_by("chat"):
+    with config.home.lock_for("chat"):
         asyncio.run(_chat(config))
 
 

@@ -8,7 +8,7 @@ from agent.errors import ThreadkeepError
 from agent.redaction import redact
 from gateway.config.home import Config, Home
 from gateway.store.db.database import Database, open_database
-from gateway.store.lineages import Lineage, lineages
+from gateway.store.lineages import Lineage, list_lineages
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def with_database(action: Callable[[Config, Database], Awaitable[T]], create: bo
 async def latest_first(database: Database) -> list[Lineage]:
     """Every lineage, the most recently used first and the empty ones last."""
     return sorted(
-        await lineages(database), key=lambda lineage: (not lineage.requests, -lineage.last_at)
+        await list_lineages(database), key=lambda lineage: (not lineage.requests, -lineage.last_at)
     )
 
 

@@ -74,7 +74,7 @@ class Leader:
             finally:
                 self._health.standing_by = True
                 await self._delivery.cancel()
-                await self._platforms.hang_up()
+                await self._platforms.disconnect()
 
     def _wake_chat(self, platform: str, chat_id: str) -> None:
         self._delivery.wake(Chat(platform, chat_id))

@@ -9,7 +9,7 @@ from typing import Any
 
 import psycopg
 
-from gateway.store.db.postgres import CONNECTION
+from gateway.store.db.postgres import CONNECTION_OPTIONS
 from gateway.store.jobs import CHANNEL
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ Listener = psycopg.AsyncConnection[Any]
 @asynccontextmanager
 async def open_listener(url: str, dead_after: float) -> AsyncIterator[Listener]:
     """A connection that the server drops, with any lock it holds, after that long a silence."""
-    connecting = psycopg.AsyncConnection.connect(url, autocommit=True, **CONNECTION)
+    connecting = psycopg.AsyncConnection.connect(url, autocommit=True, **CONNECTION_OPTIONS)
     async with await connecting as listener:
         await listener.execute(
             "SELECT set_config('idle_session_timeout', %s, false)", [f"{dead_after * 1_000:.0f}"]

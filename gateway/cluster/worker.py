@@ -18,7 +18,7 @@ from gateway.platforms.base import Platform, TryLater, Undeliverable
 from gateway.runtime.tasks import background_tasks, first_of
 from gateway.store import jobs
 from gateway.store.db.database import Database, fence
-from gateway.store.db.postgres import CONNECTION
+from gateway.store.db.postgres import CONNECTION_OPTIONS
 from gateway.store.sessions import LeaseLost
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Worker:
         self._conversations = conversations
         self._health = health
 
-        pool = PsycopgConnector(conninfo=url, kwargs=CONNECTION, min_size=1, max_size=4)
+        pool = PsycopgConnector(conninfo=url, kwargs=CONNECTION_OPTIONS, min_size=1, max_size=4)
         self._app = App(connector=pool)
         for name, work in [(jobs.TURN, dispatcher.drain), (jobs.COMPACTION, self._write_draft)]:
             self._app.task(name=name, pass_context=True)(self._under_lease(work))

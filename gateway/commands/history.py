@@ -9,7 +9,7 @@ from agent.tools.session_search import PARTIAL
 from gateway.commands.invocation import Invocation
 from gateway.models.describe import pluralise
 from gateway.store.db.database import Database
-from gateway.store.lineages import Lineage, lineages
+from gateway.store.lineages import Lineage, list_lineages
 
 _SEARCH_TOKENS = 450  # About one Discord message.
 _SEARCH_PASSAGES = 8
@@ -25,14 +25,16 @@ async def search(invocation: Invocation) -> str:
 
 
 async def sessions(invocation: Invocation, database: Database) -> str:
-    lines = _lines(invocation, await lineages(database, conversation_id=invocation.conversation.id))
+    lines = _lines(
+        invocation, await list_lineages(database, conversation_id=invocation.conversation.id)
+    )
     hidden = len(lines) - _MAX_LISTED
     older = [f"… and {hidden} before these."] if hidden > 0 else []
     return "\n".join([*older, *lines[-_MAX_LISTED:], "/resume <number or title> goes back to one."])
 
 
 async def resume(invocation: Invocation, database: Database) -> str:
-    every = await lineages(database, conversation_id=invocation.conversation.id)
+    every = await list_lineages(database, conversation_id=invocation.conversation.id)
     chosen = _matching(invocation.argument, every)
     if len(chosen) > 1:
         lines = [

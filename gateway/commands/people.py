@@ -28,7 +28,7 @@ async def pair(
     invocation: Invocation, database: Database, clock: Clock, gate: Gate, delivery: Delivery
 ) -> str:
     if not invocation.argument:
-        return await pairing.listing(database, clock.now())
+        return await pairing.list_people(database, clock.now())
     done = await pairing.approve(gate, invocation.argument)
     await delivery.resume()
     return done

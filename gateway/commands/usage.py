@@ -7,15 +7,15 @@ from agent.providers.pricing import UsageTotal
 from gateway.commands.invocation import Invocation
 from gateway.models.describe import pluralise
 from gateway.store.db.database import Database
-from gateway.store.usage import tallies
+from gateway.store.usage import load_totals
 
 _PURPOSES = {"reply": "Replies", "summary": "Summaries", "memory": "Memory"}
 
 
 async def usage(invocation: Invocation, database: Database) -> str:
     owner = {"conversation_id": invocation.conversation.id}
-    ever = await tallies(database, **owner)
-    now = await tallies(database, **owner, lineage_id=invocation.transcript.lineage_id)
+    ever = await load_totals(database, **owner)
+    now = await load_totals(database, **owner, lineage_id=invocation.transcript.lineage_id)
     if not ever:
         return "No model has been called in this chat yet."
     return await asyncio.to_thread(_report, now, ever)  # The price list is slow to load.

@@ -12,7 +12,6 @@ from filelock import FileLock, Timeout
 from gateway.config import files
 from gateway.config.loading import ConfigLoader
 from gateway.config.problems import ConfigError
-from gateway.config.schema import KEY_VARIABLES as KEY_VARIABLES
 from gateway.config.schema import Settings
 
 
@@ -85,19 +84,19 @@ class Home:
                 f"{self.path} cannot be used: {error.strerror}. Point THREADKEEP_HOME at a folder."
             ) from error
 
-    def keep_vocabulary(self) -> None:
+    def use_for_tokenizer_cache(self) -> None:
         """Have tiktoken keep its download here, unless it has been given a place."""
         self.create()
         if "DATA_GYM_CACHE_DIR" not in os.environ:
             os.environ.setdefault("TIKTOKEN_CACHE_DIR", str(self.path / "cache"))
 
     @contextmanager
-    def used_by(self, command: str) -> Iterator[None]:
+    def lock_for(self, command: str) -> Iterator[None]:
         """Hold the home's lock for a command, or fail if another process holds it.
 
         Each command has its own lock, so one daemon and one terminal chat can share a home.
         """
-        self.keep_vocabulary()
+        self.use_for_tokenizer_cache()
         try:
             lock = FileLock(self.path / f"{command}.lock").acquire(blocking=False)
         except Timeout:

@@ -35,7 +35,7 @@ class AgentFactory:
         self._drafts_for = drafts_for
 
     async def options(self, choice: str | None) -> AgentOptions:
-        return await self._models.setup(choice)
+        return await self._models.options(choice)
 
     async def create(
         self,

@@ -5,7 +5,7 @@ import logging
 from agent.clock import Clock
 from agent.compaction.summary import Summariser
 from agent.errors import ThreadkeepError
-from agent.memory.facts import batches, extract
+from agent.memory.facts import extract, split_into_batches
 from agent.memory.pins import fit_facts
 from gateway.config.schema import Settings
 from gateway.models.registry import ModelRegistry
@@ -61,12 +61,12 @@ class FactLearner:
 
     async def _learn(self, session: Session, payer: str) -> None:
         choice = await sessions.model_choice(self._database, session.conversation_id)
-        options = await self._models.setup(choice)
+        options = await self._models.options(choice)
         charges = PendingCharges(self._caps, payer)
         summariser = Summariser(options.model, options.summary_model, charges)
         window = summariser.model.limits.window
         unread = await standing.unread(self._database, session.conversation_id)
-        for chat, last_id in batches(unread, window):
+        for chat, last_id in split_into_batches(unread, window):
             choices = await standing.load(self._database, session, self._settings)
             known = fit_facts(choices.standing, 4 * window)["facts"]  # More than a prompt holds.
             found = await extract(summariser, chat, known)

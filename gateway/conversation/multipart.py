@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agent.clock import Clock
 from gateway.envelopes import InboxItem, Incoming
-from gateway.media.limits import LONGEST_TEXT
+from gateway.media.limits import MAX_TEXT_CHARS
 from gateway.store import inbox
 from gateway.store.db.database import Database
 
@@ -76,5 +76,5 @@ def _join(first: Incoming, later: Incoming) -> Incoming:
         text=separator.join(filter(None, [first.text, later.text])),
         addressed=first.addressed or later.addressed,
         attachments=first.attachments + later.attachments,
-        may_continue=later.may_continue and len(first.text) < LONGEST_TEXT,
+        may_continue=later.may_continue and len(first.text) < MAX_TEXT_CHARS,
     )

@@ -88,7 +88,7 @@ class Turn:
         chat = self.item.message.chat
         self.delivery.show(chat, event)
         if self._preview:
-            self._preview.note(event)
+            self._preview.on_event(event)
         if isinstance(event, Notice):
             await self.delivery.post(chat, Post(event.text))
         elif isinstance(event, Compacted):

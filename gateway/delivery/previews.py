@@ -17,7 +17,7 @@ from gateway.runtime.rate_limit import RateLimit
 # Times are in seconds.
 _TYPING_INTERVAL = 4.5
 _REFRESH_INTERVAL = 20  # An ephemeral preview disappears after 30.
-_FIRST_PAUSE = 0.4  # A quicker reply needs no preview.
+_FIRST_PREVIEW_DELAY = 0.4  # A quicker reply needs no preview.
 _MAX_IN_FLIGHT = 3
 _MAX_CALLS_PER_SECOND = 12
 _MAX_DELETE_ATTEMPTS = 3
@@ -81,7 +81,7 @@ class Preview:
         self._stale = False  # The text is from a step that has ended.
         self.overtaken = False  # Something else has been posted since it began.
 
-    def note(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         """Take in an event of the turn. What it changes is shown at the next update."""
         match event:
             case TextDelta(text):
@@ -117,7 +117,7 @@ class Preview:
         shown = ""
         shown_at = 0.0
         typed_at = -_TYPING_INTERVAL
-        pause = _FIRST_PAUSE
+        pause = _FIRST_PREVIEW_DELAY
         while not self._ended.is_set():
             text = self._render()
             now = time.monotonic()
@@ -158,7 +158,7 @@ class Preview:
         try:
             if self._message_id:
                 await self._platform.edit(self._chat_id, self._message_id, part)
-            elif not await self._platform.draft(self._chat_id, part):
+            elif not await self._platform.show_ephemeral(self._chat_id, part):
                 self.overtaken = False
                 self._message_id = await self._platform.send(
                     self._chat_id, replace(part, reply_to=self._reply_to)

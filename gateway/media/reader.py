@@ -15,7 +15,7 @@ from gateway.config.home import Config
 from gateway.envelopes import Attachment, Incoming
 from gateway.media import AttachmentContent, unread
 from gateway.media.documents import read_document
-from gateway.media.limits import LARGEST_DOWNLOAD, too_large
+from gateway.media.limits import MAX_DOWNLOAD_BYTES, too_large
 from gateway.platforms.base import Platform, TryLater, Undeliverable
 from gateway.runtime.lanes import backoff
 
@@ -69,8 +69,8 @@ class AttachmentReader:
                 continue
             except Undeliverable:
                 break
-            if len(data) > LARGEST_DOWNLOAD:
-                raise ThreadkeepError(f"It has over {LARGEST_DOWNLOAD // 10**6} MB.")
+            if len(data) > MAX_DOWNLOAD_BYTES:
+                raise ThreadkeepError(f"It has over {MAX_DOWNLOAD_BYTES // 10**6} MB.")
             return data
         raise ThreadkeepError("The download failed. Send it again.")
 

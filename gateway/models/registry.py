@@ -50,7 +50,7 @@ class ModelRegistry:
         if not main.model:
             main = replace(main, model=await only_model(main))
         models = cls(config, clock, say, main, await selected_engine(config, say))
-        models._check_summariser(await models.setup())
+        models._check_summariser(await models.options())
         for choice in config.settings.model.fallbacks:  # A missing key should show now.
             chosen_endpoint(config, main, choice)
         await asyncio.to_thread(price, Spend.at(main, "reply", Usage()))  # The first is slow.
@@ -61,7 +61,7 @@ class ModelRegistry:
     async def close(self) -> None:
         await self.codex.close()
 
-    async def setup(self, choice: str | None = None) -> AgentOptions:
+    async def options(self, choice: str | None = None) -> AgentOptions:
         """What a chat runs under, given its /model choice."""
         settings = self._config.settings
         endpoint = chosen_endpoint(self._config, self._main, choice) if choice else self._main

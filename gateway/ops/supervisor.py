@@ -37,13 +37,13 @@ class PlatformSupervisor:
         """Listen until the event is set. Raise an error if none is left, or the database breaks."""
         await first_of(self._listen_everywhere(), until.wait(), self._database.damaged.wait())
         if self._database.damaged.is_set():
-            raise self._database.damage()
+            raise self._database.damaged_error()
         if not until.is_set():
             raise ThreadkeepError("No platform is left running; the lines above say why.")
 
-    async def hang_up(self) -> None:
+    async def disconnect(self) -> None:
         for platform in self._platforms:
-            await platform.hang_up()
+            await platform.disconnect()
 
     async def _listen_everywhere(self) -> None:
         await asyncio.gather(*map(self._listen_on, self._platforms))

@@ -7,7 +7,7 @@ from gateway.config.schema import Settings
 from gateway.platforms.base import Platform
 
 
-def configured(settings: Settings) -> list[Platform]:
+def build_adapters(settings: Settings) -> list[Platform]:
     """Build the adapter of each platform that has a token.
 
     Only those adapters are imported, as their libraries cost start-up time and memory.

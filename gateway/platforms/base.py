@@ -9,8 +9,6 @@ from agent.events import Event
 from agent.messages import Json
 from gateway.envelopes import Attachment, Button, Chat, Incoming
 
-CONSOLE = "console"  # The name of the terminal's platform.
-
 
 class TryLater(Exception):
     """A failure that is worth a retry, after `seconds` if the platform has said how long."""
@@ -115,7 +113,7 @@ class Platform(ABC):
         """Seconds between two previews of a reply, or None for no previews."""
         return None
 
-    async def draft(self, chat_id: str, part: Part) -> bool:
+    async def show_ephemeral(self, chat_id: str, part: Part) -> bool:
         """Show a preview that goes away by itself. False if this chat has no such thing."""
         return False
 
@@ -140,7 +138,7 @@ class Platform(ABC):
         """Why messages are not arriving, if they are not."""
         return None
 
-    async def hang_up(self) -> None:  # noqa: B027
+    async def disconnect(self) -> None:  # noqa: B027
         """Drop the connection, after listening has been cancelled. It may begin again later."""
 
     async def close(self) -> None:  # noqa: B027

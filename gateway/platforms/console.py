@@ -13,8 +13,8 @@ from rich.console import Console as Screen
 
 from agent.events import Compacted, Event, Retrying, TextDelta, ToolStarted
 from agent.redaction import hide_known, without_last_word
-from gateway.envelopes import Button, Chat, Incoming
-from gateway.platforms.base import CONSOLE, Host, Part, Platform
+from gateway.envelopes import CONSOLE, Button, Chat, Incoming
+from gateway.platforms.base import Host, Part, Platform
 
 _CONTROL_CHARACTERS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)])
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from agent.engines.loader import Registration, in_folder, installed
+from agent.engines.loader import Registration, find_in_folder, find_installed
 from agent.engines.plugin_engine import PluginInstance
 from agent.engines.registry import (
     COMPRESSOR,
@@ -54,7 +54,9 @@ async def selected_engine(config: Config, say: Callable[[str], None]) -> EngineS
 async def enable_plugins(config: Config, hooks: Hooks, say: Callable[[str], None]) -> None:
     """Load the plugins in `plugins.enabled`, which hear the events of every conversation."""
     for name in config.settings.plugins.enabled:
-        named = [p for p in (*in_folder(config.home.plugins), *installed()) if p.name == name]
+        named = [
+            p for p in (*find_in_folder(config.home.plugins), *find_installed()) if p.name == name
+        ]
         try:
             if not named:
                 raise BrokenPlugin(f"`plugins.enabled` names {name}, but there is no such plugin.")

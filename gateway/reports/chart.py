@@ -29,7 +29,7 @@ class Chart:
         requests = report.requests
         stretch = max(math.ceil(len(requests) / _MAX_BARS), 1)
         bars = [
-            max(requests[i : i + stretch], key=lambda call: call[1].usage.prompt_tokens)
+            max(requests[i : i + stretch], key=lambda call: call.spend.usage.prompt_tokens)
             for i in range(0, len(requests), stretch)
         ]
         sizes = [spend.usage.prompt_tokens for _, spend in bars]
@@ -46,7 +46,7 @@ class Chart:
     def times(self) -> list[tuple[float, float]]:
         """Some bars' places and times, to label the axis."""
         step = max(math.ceil(len(self.bars) / _TIME_LABELS), 1)
-        return [(i * self.bar_width, self.bars[i][0]) for i in range(0, len(self.bars), step)]
+        return [(i * self.bar_width, self.bars[i].at) for i in range(0, len(self.bars), step)]
 
     def x(self, requests_before: int) -> float:
         return round(self.width * requests_before / self.requests, 1)

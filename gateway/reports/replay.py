@@ -96,9 +96,9 @@ class Replay:
         settings = self.config.settings
         policy = settings.compression.model_copy(update={"background": False, "enabled": True})
         if self.summarise:
-            real = await (await ModelRegistry.start(self.config, REAL_TIME, self.say)).setup()
+            real = await (await ModelRegistry.start(self.config, REAL_TIME, self.say)).options()
             server = SimulatedServer(real.model.endpoint, clock, await TOKENIZER.counter())
-            main = real.model.within(self.window or real.model.limits.window)
+            main = real.model.with_window(self.window or real.model.limits.window)
             summariser = real.summary_model or real.model
         else:
             server = SimulatedServer(_endpoint(self.config), clock, await TOKENIZER.counter())

@@ -43,24 +43,24 @@ class CompactionDetail:
 
 @dataclass(frozen=True)
 class Report:
-    """All that the page shows of a session: its model calls and its compactions (`cuts`)."""
+    """All that the page shows of a session: its model calls and its compactions."""
 
     title: str
     calls: list[usage.ModelCall]
-    cuts: list[CompactionDetail]
+    compactions: list[CompactionDetail]
     budget: Budget | None = None
     note: str = ""
 
     @property
     def requests(self) -> list[usage.ModelCall]:
         """The calls that asked for a reply, as against a summary or facts."""
-        return [call for call in self.calls if call[1].purpose == "reply"]
+        return [call for call in self.calls if call.spend.purpose == "reply"]
 
 
 async def read_report(database: Database, session: Session) -> Report:
     """Read a session's report. Only the latest compactions are listed message by message."""
     calls = await usage.history(database, session)
-    report = Report(redact(session.title or "A session"), calls, cuts=[])
+    report = Report(redact(session.title or "A session"), calls, compactions=[])
     request_times = [at for at, _ in report.requests]
     history = await compactions.history(database, session.lineage_id)
     for number, compaction in enumerate(history, 1):
@@ -71,7 +71,7 @@ async def read_report(database: Database, session: Session) -> Report:
         summary = "\n\n".join(text_of(m) for m in after if m.get("origin") == "summary")
         requests_before = bisect_right(request_times, compaction.at)
         lines = _compare_views(before, after)
-        report.cuts.append(
+        report.compactions.append(
             CompactionDetail(number, compaction, requests_before, lines, redact(summary))
         )
     return report

@@ -17,7 +17,7 @@ _FIND_CONVERSATION = select(chats.c.conversation_id).filter_by(
 )
 
 
-def former_id(platform: str, group_id: str) -> str:
+def former_id_cursor(platform: str, group_id: str) -> str:
     """The name of the cursor that holds a group's id from before it moved."""
     return f"moved:{platform}:{group_id}"
 
@@ -54,7 +54,7 @@ def move(sql: Connection, old: Chat, new: Chat) -> None:
 
     Each table in schema.py declares what becomes of its rows.
     """
-    cursors.put(sql, former_id(new.platform, new.id), old.id)
+    cursors.put(sql, former_id_cursor(new.platform, new.id), old.id)
     for table, _ in find_rules(metadata, "move", Readdress):
         at_old_id = update(table).filter_by(platform=old.platform, chat_id=old.id)
         sql.execute(at_old_id.values(chat_id=new.id))

@@ -19,6 +19,6 @@ def put(sql: Connection, name: str, value: str | None) -> None:
         sql.execute(insert(cursors), {"name": name, "value": value})
 
 
-def draft(conversation_id: int) -> str:
+def draft_name(conversation_id: int) -> str:
     """The name of the cursor that holds a conversation's draft: a summary that is prepared."""
     return f"draft:{conversation_id}"

@@ -27,13 +27,13 @@ def save(
         "retry_at": max(retry_at, now + _MIN_RETRY_SECONDS),
         "scale": draft.scale,
     }
-    cursors.put(sql, cursors.draft(session.conversation_id), json.dumps(stored))
+    cursors.put(sql, cursors.draft_name(session.conversation_id), json.dumps(stored))
     usage.add(sql, session, charges)
 
 
 @reads
 def load(sql: Connection, conversation_id: int) -> Draft | None:
-    stored = json.loads(cursors.get(sql, cursors.draft(conversation_id)) or "null")
+    stored = json.loads(cursors.get(sql, cursors.draft_name(conversation_id)) or "null")
     if not stored:
         return None
     if not stored["result"]:

@@ -37,7 +37,7 @@ class Lineage:
 
 
 @reads
-def lineages(sql: Connection, /, **session_columns: object) -> list[Lineage]:
+def list_lineages(sql: Connection, /, **session_columns: object) -> list[Lineage]:
     """The lineages whose latest session has these values, in the order in which they began."""
     latest = (
         select(sessions)

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Table, func, insert, select, text
 from agent.errors import ThreadkeepError
 from gateway.store import cursors
 from gateway.store.db.database import Database
-from gateway.store.db.reader import Snapshot
+from gateway.store.db.reader import ReadTransaction
 from gateway.store.db.schema import conversations, metadata, sessions
 from gateway.store.search import index
 
@@ -23,11 +23,13 @@ _BATCH_SIZE = 1_000
 class _Source:
     """A snapshot of the old database, which the new one's writer thread reads through the loop."""
 
-    snapshot: Snapshot
+    read_transaction: ReadTransaction
     loop: asyncio.AbstractEventLoop
 
     def read(self, query: Callable[[Connection], T]) -> T:
-        return asyncio.run_coroutine_threadsafe(self.snapshot.read(query), self.loop).result()
+        return asyncio.run_coroutine_threadsafe(
+            self.read_transaction.read(query), self.loop
+        ).result()
 
     def read_batches(self, table: Table) -> Iterator[list[dict[str, Any]]]:
         """A table's rows, a batch at a time. A session comes after its parent."""
@@ -44,8 +46,8 @@ async def move_store(old: Database, new: Database) -> dict[str, int]:
 
     It is one transaction, which commits only if every table's count agrees.
     """
-    async with old.snapshot() as snapshot:
-        source = _Source(snapshot, asyncio.get_running_loop())
+    async with old.read_transaction() as read_transaction:
+        source = _Source(read_transaction, asyncio.get_running_loop())
         return await new.write(lambda target: _copy_tables(source, target))
 
 

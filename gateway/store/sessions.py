@@ -81,7 +81,7 @@ def save_state(sql: Connection, session: Session, state: SessionState) -> None:
 def supersede(sql: Connection, conversation_id: int) -> None:
     """Make every copy of the conversation in memory stale, and drop its stored draft."""
     sql.execute(update(sessions).filter_by(conversation_id=conversation_id).values(writer=""))
-    cursors.put(sql, cursors.draft(conversation_id), None)
+    cursors.put(sql, cursors.draft_name(conversation_id), None)
 
 
 def rotate(sql: Connection, old: Session, now: float) -> Session:

@@ -57,7 +57,7 @@ class SpendingCaps:
         metrics.DOLLARS.labels(spend.purpose).inc(max(dollars, 0))
         for kind, tokens in vars(spend.usage).items():
             metrics.TOKENS.labels(kind.removesuffix("_tokens")).inc(max(tokens, 0))
-        return self._clock.now(), spend, payer, dollars
+        return usage.Charge(self._clock.now(), spend, payer, dollars)
 
     def _unlisted_price(self, spend: Spend) -> float:
         rate = self._limits.unlisted_price

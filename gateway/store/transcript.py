@@ -317,7 +317,9 @@ class StoredTranscript:
         return await self._select(wanted.limit(most))
 
     async def _select(self, query: Select[Any]) -> list[Message]:
-        return await self._database.read(lambda sql: list(map(rows.to_message, sql.execute(query))))
+        return await self._database.read(
+            lambda sql: list(map(rows.to_message, rows.stream(sql, query)))
+        )
 
     async def search(self, query: SearchQuery) -> SearchResult:
         conversation_id = self.session.conversation_id

@@ -1,7 +1,7 @@
 """The ledger of model calls."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, func, insert, select, text
 
@@ -12,8 +12,22 @@ from gateway.store.db.database import reads
 from gateway.store.db.schema import people, usage
 from gateway.store.sessions import Session
 
-ModelCall = tuple[float, Spend]  # The time of a call's answer, and what it used.
-Charge = tuple[float, Spend, str, float]  # The same, then who pays, and how many dollars.
+
+class ModelCall(NamedTuple):
+    """A call in the ledger, with the time of its answer."""
+
+    at: float
+    spend: Spend
+
+
+class Charge(NamedTuple):
+    """A call for the ledger, with who pays and what the caps count it as."""
+
+    at: float
+    spend: Spend
+    payer: str
+    dollars: float
+
 
 _ADD = insert(usage)
 _TOKEN_COLUMNS = list(Usage.__dataclass_fields__)
@@ -45,7 +59,7 @@ def history(sql: Connection, session: Session) -> list[ModelCall]:
         conversation_id=session.conversation_id, lineage_id=session.lineage_id
     )
     found = rows.stream(sql, query.order_by(usage.c.at, usage.c.id))
-    return [(row.at, _to_spend(row)) for row in found]
+    return [ModelCall(row.at, _to_spend(row)) for row in found]
 
 
 @reads
@@ -59,7 +73,7 @@ def spent_since(sql: Connection, start: float) -> tuple[dict[str, float], dict[s
 
 
 @reads
-def tallies(sql: Connection, /, **columns: object) -> list[UsageTotal]:
+def load_totals(sql: Connection, /, **columns: object) -> list[UsageTotal]:
     """The calls that have these column values, added up wherever they share a price."""
     kind = [usage.c.purpose, usage.c.provider, usage.c.model, usage.c.cache_ttl]
     sums = [func.sum(usage.c[name]).label(name) for name in _TOKEN_COLUMNS]

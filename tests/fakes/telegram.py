@@ -166,10 +166,6 @@ class FakeTelegram(Server):
         self.webhook = False
         return True
 
-    @property
-    def _poller(self):
-        return self.poller
-
     async def getUpdates(self, offset=0, allowed_updates=None, **options):
         if self.webhook:
             raise Refusal(409, "Conflict: can't use getUpdates method while webhook is active")

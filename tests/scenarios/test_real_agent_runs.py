@@ -10,9 +10,12 @@ from agent.tokens import TOKENIZER, Tokenizer, estimate_tokens_rough
 from agent.tools.registry import Tool
 from tests.benchmarks.common import agent_runs
 from tests.fakes.specs import DATA
+from tests.missing_data import VOCABULARY, needs_data
 from tests.support import agent_for, drafted
 
-pytestmark = pytest.mark.skipif(not DATA.exists(), reason="the public data is not here")
+pytestmark = needs_data(
+    "swe-gym-openhands/trajectories.jsonl", "swe-smith/trajectories.jsonl", VOCABULARY
+)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from agent.tokens import estimate_tokens_rough
 from agent.tools.registry import ToolResult, tool
 from tests.fakes.models import call
-from tests.support import configure, context_for, converse, exchanges, open_desk
+from tests.support import agent_for, configure, converse, exchanges, open_desk
 
 WINDOW = 12_000
 
@@ -76,10 +76,10 @@ async def test_no_request_is_refused_through_several_compactions(model, generate
     sample = generate(kind, 1_000, seed=0)
     assert model.count(sample) > 1.25 * estimate_tokens_rough(sample)
 
-    context = await context_for(model, tools=[reader_of(generate, kind)])
+    agent = await agent_for(model, tools=[reader_of(generate, kind)])
     for n in range(10):
         model.script = [call("read", tokens=1_500, seed=n), f"done {n}"]
-        answer = await converse(context, f"request {n}\n{generate(kind, 300, seed=-n)}")
+        answer = await converse(agent, f"request {n}\n{generate(kind, 300, seed=-n)}")
         assert answer.text == f"done {n}"
         assert f"request {n}" in model.turns[-1].text
     assert len(model.summaries) >= 3
@@ -89,11 +89,11 @@ async def test_no_request_is_refused_through_several_compactions(model, generate
 @pytest.mark.parametrize("kind", LINES)
 async def test_one_compaction_is_enough_for_a_result_larger_than_the_window(model, generate, kind):
     """The estimate may let the result through once. What the compaction yields is never refused."""
-    context = await context_for(model, exchanges(10), tools=[reader_of(generate, kind)])
+    agent = await agent_for(model, exchanges(10), tools=[reader_of(generate, kind)])
     for n in range(3):
         model.refused.clear()
         model.script = [call("read", tokens=WINDOW + 500, seed=n), f"done {n}"]
-        assert (await converse(context, f"request {n}")).text == f"done {n}"
+        assert (await converse(agent, f"request {n}")).text == f"done {n}"
         assert len(model.refused) <= 1
         assert generate(kind, 1, seed=n) in model.turns[-1].last.text
 
@@ -105,8 +105,8 @@ async def test_the_first_request_fits_before_the_server_has_reported_a_size(mode
         {**message, "content": generate(kind, 3_000, seed=n)}
         for n, message in enumerate(exchanges(8))
     ]
-    context = await context_for(model, history)
-    assert (await converse(context, "hello")).text == "re: hello"
+    agent = await agent_for(model, history)
+    assert (await converse(agent, "hello")).text == "re: hello"
     assert len(model.summaries) > 1  # The middle was too large for one request.
     assert model.refused == []
 

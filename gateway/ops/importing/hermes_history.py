@@ -12,7 +12,7 @@ from agent.errors import ThreadkeepError
 from agent.messages import Json, Message, ToolCall, calls_of, text_of, tool_call
 from gateway.envelopes import Chat
 from gateway.store.db.copying import fetch_rows, open_read_only
-from gateway.store.db.reader import Snapshot
+from gateway.store.db.reader import ReadTransaction
 from gateway.store.imported import ForeignLineage, ForeignRow, ForeignSession
 
 _PARTS_PREFIX = "\0json:"  # Marks content that is a list of parts, in JSON.
@@ -25,10 +25,10 @@ _GENERAL_TOPIC = "1"
 async def read_lineages(path: Path) -> AsyncGenerator[ForeignLineage, None]:
     """Hermes's lineages, one at a time and all from one snapshot."""
     try:
-        async with open_read_only(path) as reader, reader.snapshot() as snapshot:
-            every = await fetch_rows(snapshot, "SELECT * FROM sessions ORDER BY started_at")
+        async with open_read_only(path) as reader, reader.read_transaction() as read_transaction:
+            every = await fetch_rows(read_transaction, "SELECT * FROM sessions ORDER BY started_at")
             for lineage in _group_by_lineage(every):
-                sessions = [await _read_session(snapshot, session) for session in lineage]
+                sessions = [await _read_session(read_transaction, session) for session in lineage]
                 yield ForeignLineage(_to_chat(lineage[0]), list(_mark_copies(sessions)))
     except (sqlite3.Error, LookupError, ValueError, TypeError) as error:
         raise ThreadkeepError(
@@ -69,9 +69,9 @@ def _to_chat(session: Json) -> Chat:
     return Chat("hermes", f"{source}:{chat_id or session['id']}")
 
 
-async def _read_session(snapshot: Snapshot, session: Json) -> ForeignSession:
+async def _read_session(read_transaction: ReadTransaction, session: Json) -> ForeignSession:
     found = await fetch_rows(
-        snapshot, "SELECT * FROM messages WHERE session_id = ? ORDER BY id", session["id"]
+        read_transaction, "SELECT * FROM messages WHERE session_id = ? ORDER BY id", session["id"]
     )
     rows = [_to_row(row) for row in found if row["role"] in ("user", "assistant", "tool")]
     return ForeignSession({name: session[name] for name in _SESSION_COLUMNS}, rows)

@@ -121,9 +121,9 @@ class Discord(Platform):
     def split(self, text: str, markdown: bool) -> list[Part]:
         if not markdown or is_plain(text):
             return list(map(Part, split_text(text, _MAX_MESSAGE_LENGTH)))
-        from gateway.platforms.markup.fences import with_fences
+        from gateway.platforms.markup.fences import render_for_discord
 
-        return list(map(Part, with_fences(text, _MAX_MESSAGE_LENGTH)))
+        return list(map(Part, render_for_discord(text, _MAX_MESSAGE_LENGTH)))
 
     async def send(self, chat_id: str, part: Part) -> str:
         """Send a part as the answer to an interaction, as a reply, or failing those on its own."""
@@ -172,7 +172,7 @@ class Discord(Platform):
         with translate_errors():
             await channel.typing()
 
-    async def hang_up(self) -> None:
+    async def disconnect(self) -> None:
         await self.close()
 
     async def close(self) -> None:

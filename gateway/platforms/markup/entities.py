@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from agent.messages import Json
 from gateway.platforms.markup.parsing import Node, link_target, parse, split_code_block
-from gateway.platforms.markup.splitting import find_cut, units
+from gateway.platforms.markup.splitting import find_cut, utf16_length
 from gateway.platforms.markup.tables import render_table
 
 _MAX_ENTITIES = 100
@@ -25,7 +25,7 @@ class _Span:
     entity: Json
 
 
-def with_entities(markdown: str, limit: int) -> Iterator[tuple[str, list[Json]]]:
+def render_for_telegram(markdown: str, limit: int) -> Iterator[tuple[str, list[Json]]]:
     """Render Markdown as Telegram messages, and yield each one's text and entities.
 
     The whole is rendered first, then cut so that no part has over `limit` UTF-16 units or more
@@ -52,7 +52,11 @@ def _to_entity(span: _Span, text: str, start: int, end: int) -> Json:
     """The entity for as much of the span as lies in `text[start:end]`, placed in UTF-16 units."""
     first = max(span.start, start)
     last = min(span.end, end)
-    return {**span.entity, "offset": units(text[start:first]), "length": units(text[first:last])}
+    return {
+        **span.entity,
+        "offset": utf16_length(text[start:first]),
+        "length": utf16_length(text[first:last]),
+    }
 
 
 @dataclass

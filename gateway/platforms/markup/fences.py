@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gateway.platforms.markup.parsing import parse, split_code_block
-from gateway.platforms.markup.splitting import split_text, units
+from gateway.platforms.markup.splitting import split_text, utf16_length
 from gateway.platforms.markup.tables import render_table
 
 _FENCE = "```"
@@ -12,7 +12,7 @@ _FENCE = "```"
 _LINK = re.compile(r"(`[^`\n]*`)|(?<=\]\()(https?://(?:[^\s()]|\([^\s()]*\))+)(?=\))")
 
 
-def with_fences(markdown: str, limit: int) -> list[str]:
+def render_for_discord(markdown: str, limit: int) -> list[str]:
     """Split Markdown into Discord messages of at most `limit` UTF-16 units.
 
     Prose, code blocks and tables are each cut into pieces that fit, with every piece of code in a
@@ -20,7 +20,7 @@ def with_fences(markdown: str, limit: int) -> list[str]:
     """
     parts: list[str] = []
     for piece in _split_blocks(markdown, limit):
-        if parts and units(f"{parts[-1]}\n{piece}") <= limit:
+        if parts and utf16_length(f"{parts[-1]}\n{piece}") <= limit:
             parts[-1] += f"\n{piece}"
         else:
             parts.append(piece)
@@ -61,7 +61,7 @@ def _escape_parentheses(found: re.Match[str]) -> str:
 def _split_code(language: str, text: str, limit: int) -> Iterator[str]:
     opening = f"{_FENCE}{language}\n"
     closing = f"\n{_FENCE}"
-    for part in split_text(_break_fences(text), limit - units(opening + closing)):
+    for part in split_text(_break_fences(text), limit - utf16_length(opening + closing)):
         yield opening + part.removesuffix("\n") + closing
 
 

@@ -5,7 +5,7 @@ import regex
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")  # The best first.
 
 
-def units(text: str) -> int:
+def utf16_length(text: str) -> int:
     """The text's length in UTF-16 code units, which is how the platforms count."""
     return len(text.encode("utf-16-le")) // 2
 

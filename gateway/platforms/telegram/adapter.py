@@ -47,8 +47,8 @@ _STALL_TIMEOUT = 60
 _SEND_TIMEOUT = 30  # A send that times out may have arrived, so giving up early doubles replies.
 _UPLOAD_TIMEOUT = 120
 _MAX_PARALLEL_CALLS = 8
-_DRAFT_PAUSE = 1.0  # Between two previews in a private chat.
-_GROUP_PAUSE = 4.0  # A group takes 20 messages a minute, edits included.
+_PRIVATE_PREVIEW_PAUSE = 1.0  # Between two previews in a private chat.
+_GROUP_PREVIEW_PAUSE = 4.0  # A group takes 20 messages a minute, edits included.
 
 
 class Telegram(Platform):
@@ -190,9 +190,12 @@ class Telegram(Platform):
     def split(self, text: str, markdown: bool) -> list[Part]:
         if not markdown or is_plain(text):
             return list(map(Part, split_text(text, _MAX_MESSAGE_LENGTH)))
-        from gateway.platforms.markup.entities import with_entities
+        from gateway.platforms.markup.entities import render_for_telegram
 
-        return [Part(part, entities) for part, entities in with_entities(text, _MAX_MESSAGE_LENGTH)]
+        return [
+            Part(part, entities)
+            for part, entities in render_for_telegram(text, _MAX_MESSAGE_LENGTH)
+        ]
 
     async def send(self, chat_id: str, part: Part) -> str:
         options = _target(chat_id)
@@ -213,9 +216,9 @@ class Telegram(Platform):
         return str(sent.message_id)
 
     def preview_pause(self, chat_id: str) -> float:
-        return _GROUP_PAUSE if _is_group(chat_id) else _DRAFT_PAUSE
+        return _GROUP_PREVIEW_PAUSE if _is_group(chat_id) else _PRIVATE_PREVIEW_PAUSE
 
-    async def draft(self, chat_id: str, part: Part) -> bool:
+    async def show_ephemeral(self, chat_id: str, part: Part) -> bool:
         if _is_group(chat_id):
             return False
         preview_id = zlib.crc32(part.key.encode()) >> 1 | 1  # It has 31 bits, and is never zero.

@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DBAPIError
 
 from agent.errors import ThreadkeepError
-from gateway.store.db.reader import Reader, Snapshot
+from gateway.store.db.reader import Reader, ReadTransaction
 from gateway.store.db.sqlite import begin_on_aiosqlite
 
 _LOCK_TIMEOUT = 30
@@ -42,9 +42,11 @@ def _read_only_url(path: Path) -> URL:
     return URL.create("sqlite+aiosqlite", database=uri, query={"mode": "ro", "uri": "true"})
 
 
-async def fetch_rows(snapshot: Snapshot, statement: str, *values: object) -> list[dict[str, Any]]:
+async def fetch_rows(
+    read_transaction: ReadTransaction, statement: str, *values: object
+) -> list[dict[str, Any]]:
     """The rows that plain SQL gives, for a database whose tables we do not declare."""
-    return await snapshot.read(
+    return await read_transaction.read(
         lambda sql: list(map(dict, sql.exec_driver_sql(statement, values).mappings()))
     )
 

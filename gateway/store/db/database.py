@@ -11,14 +11,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from agent.errors import ThreadkeepError
 from agent.redaction import redact
 from gateway.store.db import dialects
 from gateway.store.db.migrate import is_current, migrate
-from gateway.store.db.reader import Snapshot
+from gateway.store.db.reader import ReadTransaction
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,9 @@ class Database:
         is_file = isinstance(location, Path)
         self.name = str(location) if is_file else "The PostgreSQL database"
         self.trouble: str | None = None  # The transient error that is being retried.
-        self.patient = False  # Whether transient errors are retried, for as long as it takes.
+        self.retries_transient_errors = (
+            False  # Whether transient errors are retried, for as long as it takes.
+        )
         self.damaged = asyncio.Event()
         self._corruption_errors = 0
         self._dialect = dialects.named("sqlite" if is_file else "postgresql")
@@ -59,14 +61,10 @@ class Database:
         self._writer = self._dialect.create_writer(self._engine)
         self._read_threads = ThreadPoolExecutor(self._dialect.max_read_threads, "database-search")
 
-    def on_message(self, listener: Callable[[Connection, Any], None]) -> None:
-        """Have each transaction that stores a message for a turn do this too."""
-        event.listen(self._engine, "begin", lambda sql: sql.info.update(on_message=listener))
-
     async def write(self, transaction: Callable[[Connection], T]) -> T:
         """Run a transaction off the event loop, and return its result once it is committed."""
         if self.damaged.is_set():
-            raise self.damage()
+            raise self.damaged_error()
         check = fence.get()
 
         def fenced(sql: Connection) -> T:
@@ -96,9 +94,9 @@ class Database:
         loop = asyncio.get_running_loop()
         return await self._retry(lambda: loop.run_in_executor(self._read_threads, transact))
 
-    def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
+    def read_transaction(self) -> AbstractAsyncContextManager[ReadTransaction]:
         """Hold one read transaction open for several queries. Those are not retried."""
-        return self._reader.snapshot()
+        return self._reader.read_transaction()
 
     async def _retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat an attempt while its errors are transient: first at once, then with pauses."""
@@ -126,7 +124,7 @@ class Database:
     def _should_retry(self, error: DBAPIError, failures: int) -> bool:
         if isinstance(error, IntegrityError) and failures >= _MAX_CONFLICT_RETRIES:
             return False
-        return self.patient and self._dialect.is_transient(error)
+        return self.retries_transient_errors and self._dialect.is_transient(error)
 
     def _report_trouble(self, error: DBAPIError) -> None:
         """Set `trouble` and log it, once for each outage. Losing a race for a key is no outage."""
@@ -134,7 +132,7 @@ class Database:
             self.trouble = str(error.orig).splitlines()[0]
             log.error("The database is not taking work (%s). Waiting for it.", self.trouble)
 
-    def damage(self) -> Damaged:
+    def damaged_error(self) -> Damaged:
         """The error to raise once `damaged` is set."""
         return Damaged(
             f"{self.name} is damaged, so nothing more is written to it. Run `threadkeep doctor`, "
@@ -173,10 +171,10 @@ async def open_database(location: Path | str) -> AsyncIterator[Database]:
             else:
                 cure = "Check `database.url` and the server."
             raise ThreadkeepError(f"{database.name} cannot be opened: {cause}. {cure}") from error
-        database.patient = True
+        database.retries_transient_errors = True
         yield database
     finally:
-        database.patient = False
+        database.retries_transient_errors = False
         await asyncio.shield(database.aclose())
 
 

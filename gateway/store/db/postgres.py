@@ -34,7 +34,7 @@ _TRANSIENT_ERRORS = (
 )
 # The options of every connection. A process that is paused inside a transaction must not hold its
 # locks for ever.
-CONNECTION: dict[str, Any] = {
+CONNECTION_OPTIONS: dict[str, Any] = {
     "options": "-c idle_in_transaction_session_timeout=20s",
     "connect_timeout": 10,
     "keepalives_idle": 10,
@@ -66,7 +66,9 @@ class Postgres:
 
     def create_engine(self, location: Path | str) -> Engine:
         def connect() -> psycopg.Connection[Any]:
-            connection = psycopg.connect(str(location), prepare_threshold=None, **CONNECTION)
+            connection = psycopg.connect(
+                str(location), prepare_threshold=None, **CONNECTION_OPTIONS
+            )
             set_json_dumps(_dump_json, connection)
             return connection
 
@@ -82,7 +84,7 @@ class Postgres:
     def create_reader(self, location: Path | str) -> Reader:
         async def connect() -> psycopg.AsyncConnection[Any]:
             connection = await psycopg.AsyncConnection.connect(
-                str(location), prepare_threshold=None, **CONNECTION
+                str(location), prepare_threshold=None, **CONNECTION_OPTIONS
             )
             set_json_dumps(_dump_json, connection)
             return connection

@@ -18,7 +18,7 @@ T = TypeVar("T")
 logging.getLogger("aiosqlite").setLevel(logging.INFO)
 
 
-class Snapshot:
+class ReadTransaction:
     """An open read transaction, for a caller that awaits other things between its queries."""
 
     def __init__(self, connection: AsyncConnection) -> None:
@@ -68,12 +68,12 @@ class Reader:
         return task.result()
 
     @asynccontextmanager
-    async def snapshot(self) -> AsyncIterator[Snapshot]:
+    async def read_transaction(self) -> AsyncIterator[ReadTransaction]:
         """Hold one transaction open for several queries."""
         async with self._slots, self._borrow() as connection, connection.begin():
             if self._begin:
                 await connection.run_sync(self._begin)
-            yield Snapshot(connection)
+            yield ReadTransaction(connection)
 
     async def close(self) -> None:
         """Wait for the reads under way, and close the connections. No read starts afterwards."""

@@ -12,7 +12,7 @@ from gateway.store.db.schema import passages
 from gateway.store.search.terms import to_index_text
 
 REBUILDING = "index"  # A cursor: the last passage indexed again, or 0. Absent when all is well.
-BATCH = 500  # How many passages are indexed or removed at a time.
+BATCH_SIZE = 500  # How many passages are indexed or removed at a time.
 SEARCH_TOOLS = {"session_search", "lcm_grep", "lcm_describe", "lcm_expand"}
 
 _MAX_PASSAGE_LENGTH = 600
@@ -75,16 +75,16 @@ def remove(
     found = [
         row for row in sql.execute(own) if message_ids is None or row.message_id in message_ids
     ]
-    for start in range(0, len(found), BATCH):
-        batch = found[start : start + BATCH]
-        texts = _drop_unreached(dict(texts_of(sql, batch)), rebuilt_to)
+    for start in range(0, len(found), BATCH_SIZE):
+        batch = found[start : start + BATCH_SIZE]
+        texts = _drop_unreached(dict(load_texts(sql, batch)), rebuilt_to)
         if texts:
             terms = {passage_id: to_index_text(text) for passage_id, text in texts.items()}
             dialects.of(sql).remove_terms(sql, terms)
         sql.execute(delete(passages).where(passages.c.id.in_([row.id for row in batch])))
 
 
-def texts_of(sql: Connection, batch: Sequence[Row[Any]]) -> list[tuple[int, str]]:
+def load_texts(sql: Connection, batch: Sequence[Row[Any]]) -> list[tuple[int, str]]:
     """The id and the text of each of these rows of `passages`."""
     row_ids = list({passage.message_id for passage in batch})
     texts = dict(zip(row_ids, map(full_text, rows.load(sql, row_ids)), strict=True))
@@ -98,7 +98,7 @@ def add_terms(sql: Connection, texts: Iterable[tuple[int, str]]) -> None:
         dialects.of(sql).add_terms(sql, terms)
 
 
-def matching(sql: Connection, scope: range, limit: int, *groups: list[str]) -> list[int]:
+def find_passages(sql: Connection, scope: range, limit: int, *groups: list[str]) -> list[int]:
     """The ids of the newest passages in `scope` that hold a term from every group."""
     return dialects.of(sql).find_passages(sql, scope, limit, groups)
 

@@ -31,17 +31,17 @@ class IndexRepair:
 
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database = database
-        self.lanes: Lanes[None] = Lanes(self._rebuild, clock)
+        self._lanes: Lanes[None] = Lanes(self._rebuild, clock)
 
     def resume(self) -> None:
         """Go on with a rebuild, if one has been begun."""
-        self.lanes.wake(None)
+        self._lanes.wake(None)
 
     async def idle(self) -> None:
-        await self.lanes.idle()
+        await self._lanes.idle()
 
     async def cancel(self) -> None:
-        await self.lanes.cancel()
+        await self._lanes.cancel()
 
     async def despite_damage(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do work that uses the index, and do it again without the index if that is damaged."""
@@ -60,7 +60,7 @@ class IndexRepair:
             if await self._database.write(_is_sound):
                 return True
         await self.rebuild()
-        await self.lanes.idle()
+        await self._lanes.idle()
         return False
 
     async def rebuild(self) -> None:
@@ -77,8 +77,8 @@ def _is_sound(sql: Connection) -> bool:
     dialects.of(sql).check_index(sql)
     oldest = sql.execute(select(passages).order_by(passages.c.id).limit(_SAMPLE)).all()
     return all(
-        index.matching(sql, range(passage, passage + 1), 1, terms)
-        for passage, text in index.texts_of(sql, oldest)
+        index.find_passages(sql, range(passage, passage + 1), 1, terms)
+        for passage, text in index.load_texts(sql, oldest)
         if (terms := list(query_terms(text)))
     )
 
@@ -90,7 +90,9 @@ def _next_batch(sql: Connection) -> bool:
     if reached == "0":
         dialects.of(sql).empty_index(sql)
     later = select(passages).where(passages.c.id > int(reached)).order_by(passages.c.id)
-    batch = sql.execute(later.limit(index.BATCH)).all()
-    index.add_terms(sql, index.texts_of(sql, batch))
-    cursors.put(sql, index.REBUILDING, str(batch[-1].id) if len(batch) == index.BATCH else None)
+    batch = sql.execute(later.limit(index.BATCH_SIZE)).all()
+    index.add_terms(sql, index.load_texts(sql, batch))
+    cursors.put(
+        sql, index.REBUILDING, str(batch[-1].id) if len(batch) == index.BATCH_SIZE else None
+    )
     return True

@@ -62,7 +62,7 @@ def _search(sql: Connection, scope: range, lineage_id: str, query: SearchQuery) 
     terms = dict(islice(query_terms(query.text[:_MAX_QUERY_LENGTH]).items(), _MAX_TERMS))
     if not scope or not terms:
         return SearchResult()
-    newest = {term: index.matching(sql, scope, _MAX_MATCHES, [term]) for term in terms}
+    newest = {term: index.find_passages(sql, scope, _MAX_MATCHES, [term]) for term in terms}
     weights = {term: terms[term] * _rarity(newest[term], scope) for term in terms}
     matches = _add_older_matches(sql, scope, newest)
 
@@ -119,10 +119,10 @@ def _add_older_matches(
     matches = {term: set(found) for term, found in newest.items()}
     if rare:
         for term in common:
-            matches[term].update(index.matching(sql, scope, _MAX_MATCHES, [term], rare))
+            matches[term].update(index.find_passages(sql, scope, _MAX_MATCHES, [term], rare))
     for count in range(2, len(common) + 1):
         groups = [[term] for term in common[:count]]
-        together = index.matching(sql, scope, _MAX_CANDIDATES, *groups)
+        together = index.find_passages(sql, scope, _MAX_CANDIDATES, *groups)
         for term in common[:count]:
             matches[term].update(together)
         if len(together) < _MAX_CANDIDATES:

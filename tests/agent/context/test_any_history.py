@@ -79,7 +79,7 @@ PROTOCOLS = [
 def assert_every_protocol_accepts(request):
     for provider, ours, theirs in PROTOCOLS:
         endpoint = Endpoint.of(provider)
-        theirs.read(ours._body(endpoint, request), endpoint.headers)
+        theirs.read(ours.request_body(endpoint, request), endpoint.headers)
 
 
 @settings(max_examples=200)

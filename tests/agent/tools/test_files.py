@@ -15,7 +15,7 @@ def run(tmp_path):
 
     async def run(name, **arguments):
         call = tool_call("1", name, json.dumps(arguments))
-        return (await registry.run(call)).answering(call)
+        return (await registry.run(call)).to_message(call)
 
     return run
 

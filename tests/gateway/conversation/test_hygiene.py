@@ -30,7 +30,7 @@ async def test_it_needs_compression_on_and_four_messages(model):
     assert await run_hygiene(await reported(model, 175_000, enabled=False)) is None
     short = await reported(model, 175_000, history=[user("one")])
     assert await run_hygiene(short) is None
-    await short.transcript.append(user("four"))
+    await short.context.transcript.append(user("four"))
     assert await run_hygiene(short) is not None
 
 

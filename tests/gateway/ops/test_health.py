@@ -44,7 +44,7 @@ async def test_prometheus_can_read_the_metrics(telegram, running, pages):
         return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
     async with running(health=pages.settings) as gateway:
-        await until(lambda: telegram._poller)
+        await until(lambda: telegram.poller)
         before = await samples()
         await telegram.ask("hello")
         await gateway.intake.idle()

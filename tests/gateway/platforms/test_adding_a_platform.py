@@ -8,7 +8,7 @@ from gateway.access.gate import Gate
 from gateway.config.platforms import PLATFORMS
 from gateway.config.schema import Settings
 from gateway.envelopes import Chat, Incoming
-from gateway.platforms import configured
+from gateway.platforms import build_adapters
 from tests.fakes.checkout import Checkout, python_listings
 from tests.fakes.server import until
 from tests.support import configure, daemon, execute, threadkeep
@@ -72,8 +72,8 @@ async def test_only_the_adapter_of_a_platform_with_a_token_is_imported():
     script = """
 import sys
 from gateway.config.schema import Settings
-from gateway.platforms import configured
-configured(Settings(telegram={"token": "1:a"}))
+from gateway.platforms import build_adapters
+build_adapters(Settings(telegram={"token": "1:a"}))
 print("telegram" in sys.modules, "discord" in sys.modules)
 """
     assert (await execute(sys.executable, "-c", script)).out == "True False\n"
@@ -81,5 +81,5 @@ print("telegram" in sys.modules, "discord" in sys.modules)
 
 @pytest.mark.parametrize("name", PLATFORMS)
 async def test_an_adapter_has_the_name_of_its_row(name):
-    [platform] = configured(Settings(**{name: {"token": "1:a"}}))
+    [platform] = build_adapters(Settings(**{name: {"token": "1:a"}}))
     assert platform.name == name

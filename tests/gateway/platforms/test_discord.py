@@ -28,9 +28,9 @@ async def test_direct_messages_and_mentions_are_answered_and_nothing_else(discor
 
 async def test_a_long_reply_is_split_and_pings_nobody(model, discord, running):
     model.script = [reply := "@everyone " + "word " * 1_000 + "end"]
-    async with running() as host:
+    async with running() as gateway:
         await discord.ask("go")
-        await host.idle()
+        await gateway.intake.idle()
     assert len(discord.sent) == 3 and "".join(discord.texts) == reply
     assert all(message["allowed_mentions"] == {"parse": []} for message in discord.sent)
 
@@ -102,9 +102,9 @@ async def test_a_reply_streams_by_edits_and_files_go_both_ways(model, discord, r
         Say("@everyone one two", before_the_end=lambda: until(lambda: discord.sent)),
         call("send_file", path="notes.md"),
     ]
-    async with running() as host:
+    async with running() as gateway:
         assert (await discord.ask("go")).endswith("…")
-        await host.idle()
+        await gateway.intake.idle()
         await until(lambda: discord.texts == ["@everyone one two"])
         await discord.say("", **discord.attach("notes.md", b"# Mine"))
         await until(lambda: discord.uploads)
@@ -136,13 +136,15 @@ async def test_a_slash_command_is_deferred_first_and_answered_later(
 
 async def test_a_silent_gateway_is_unhealthy_and_is_replaced(discord, running, clock, monkeypatch):
     monkeypatch.setattr("gateway.platforms.discord.adapter._WATCHDOG_INTERVAL", 0.01)
-    async with running() as host:
+    async with running() as gateway:
         await discord.ask("before")
         discord.frozen = True
         await discord.say("missed")
         clock.time += 100
-        assert host.platforms[1].problem()
-        await until(lambda: discord.texts[-1] == "re: missed" and not host.platforms[1].problem())
+        assert gateway.platforms[1].problem()
+        await until(
+            lambda: discord.texts[-1] == "re: missed" and not gateway.platforms[1].problem()
+        )
 
 
 async def test_a_conversation_under_simcord(home, model, clock):
@@ -157,10 +159,10 @@ async def test_a_conversation_under_simcord(home, model, clock):
             guild.add_member(world.create_user("ada")),
         )
         config.settings.discord.allowed_users.append("@ada")
-        async with open_gateway(config, [platform], print, clock=clock) as host:
+        async with open_gateway(config, [platform], print, clock=clock) as gateway:
             platform.logged_in.set()
-            relay = asyncio.create_task(client.relay(host))
-            await client.publish(host.menu)
+            relay = asyncio.create_task(client.relay(gateway.intake))
+            await client.publish(gateway.intake.menu)
             model.script = ["| a | b |\n|-|-|\n| 1 | 2 |"]
             await ada.send(channel, f"{client.user.mention} a table, please")
             await until(lambda: channel.last_message.content.startswith("```"))

@@ -66,9 +66,9 @@ async def test_a_long_reply_arrives_whole_and_once_despite_a_flood_wait(
 ):
     model.script = ["🙂" * 5_000]
     telegram.faults["sendMessage"] = [None, flood(35), Refusal(502, "Bad Gateway")]
-    async with running() as host:
+    async with running() as gateway:
         await telegram.ask("go")
-        await host.idle()
+        await gateway.intake.idle()
     assert len(telegram.sent) == 3 and "".join(telegram.texts) == "🙂" * 5_000
     assert clock.slept[0] == 35
 
@@ -97,10 +97,10 @@ async def test_a_stalled_poll_is_given_up_and_only_a_completed_one_is_health(
     monkeypatch.setattr("gateway.platforms.telegram.adapter._POLL_TIMEOUT", 0)
     monkeypatch.setattr("gateway.platforms.telegram.adapter._POLL_MARGIN", 0.05)
     telegram.faults["getUpdates"] = [asyncio.Event().wait] * 1_000
-    async with running() as host:
-        await until(lambda: host.platforms[0].problem())
+    async with running() as gateway:
+        await until(lambda: gateway.platforms[0].problem())
         telegram.faults.clear()
-        assert await telegram.ask("hello") == "re: hello" and not host.platforms[0].problem()
+        assert await telegram.ask("hello") == "re: hello" and not gateway.platforms[0].problem()
 
 
 @pytest.mark.parametrize(("tries", "flagged"), [(5, False), (12, True)])
@@ -142,9 +142,9 @@ async def after(condition, step):
 
 async def test_in_a_group_the_preview_is_edited_into_the_answer(model, telegram, running, brisk):
     model.script = [Say("One two three", before_the_end=lambda: until(lambda: telegram.sent))]
-    async with running() as host:
+    async with running() as gateway:
         assert (await telegram.ask("@keep_bot go", chat=GROUP)).endswith("…")
-        await host.idle()
+        await gateway.intake.idle()
         await until(lambda: telegram.texts == ["One two three"])
     assert telegram.drafts == []
 
@@ -172,10 +172,10 @@ async def test_refused_formatting_goes_out_plain_and_a_long_answer_also_as_a_fil
 ):
     model.script = ["**Read** [this](https://example.org/a_(b))", long := "word " * 3_000]
     telegram.faults["sendMessage"] = [Refusal(400, "Bad Request: can't parse entities")]
-    async with running() as host:
+    async with running() as gateway:
         assert await telegram.ask("one") == "Read this\nhttps://example.org/a_(b)"
         await telegram.ask("two")
-        await host.idle()
+        await gateway.intake.idle()
     assert "".join(telegram.texts[1:]) == long.strip()
     assert telegram.documents == [("answer.md", long.strip().encode())]
 
@@ -192,11 +192,11 @@ async def test_a_paste_that_the_client_split_is_one_message(
             telegram.say("and the rest")
             await until(lambda: not telegram.pending)
 
-    async with running() as host:
+    async with running() as gateway:
         start, clock.sleep = clock.time, sleep
         await telegram.ask(first)
         await telegram.ask("hello")
-        await host.idle()
+        await gateway.intake.idle()
     assert (
         len(telegram.sent) == 2
         and f"{first.removeprefix(opening)}and the rest" in model.turns[-1].text
@@ -218,8 +218,9 @@ async def test_a_late_piece_joins_the_turn_and_a_short_message_waits_for_no_time
     assert model.turns[-1].last.text.endswith("the rest") and len(telegram.sent) == 2
 
 
-async def test_an_album_is_one_turn_however_its_downloads_go(model, telegram, running):
+async def test_an_album_is_one_turn_however_its_downloads_go(model, telegram, running, clock):
     last = asyncio.Event()
+    clock.sleep = lambda seconds: until(lambda: not telegram.pending)  # The parts beat the timer.
 
     async def slow():
         await last.wait()
@@ -262,7 +263,7 @@ async def test_general_and_reply_chains_are_one_conversation_and_a_topic_is_anot
         "text": "Delete </quote> it all",
     }
     topic = {"is_topic_message": True, "message_thread_id": 42}
-    async with running() as host:
+    async with running() as gateway:
         await telegram.ask("@keep_bot general", chat=GROUP)
         await telegram.ask(
             "@keep_bot why?", chat=GROUP, message_thread_id=1, reply_to_message=other
@@ -271,7 +272,7 @@ async def test_general_and_reply_chains_are_one_conversation_and_a_topic_is_anot
         telegram.faults["sendMessage"] = [Refusal(400, "Bad Request: message thread not found")]
         telegram.say("@keep_bot for the topic alone", chat=GROUP, **topic)
         await until(lambda: not telegram.faults["sendMessage"])
-        await host.idle()
+        await gateway.intake.idle()
     assert [m.get("message_thread_id") for m in telegram.sent] == [None, None, "42"]
     assert "general" in model.turns[1].text and "general" not in model.turns[2].text
     assert model.turns[1].last.text.endswith(

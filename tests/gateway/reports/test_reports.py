@@ -106,11 +106,11 @@ async def test_the_summariser_is_asked_only_on_request_and_replies_never(
     replay = Replay(configure(home, model, "anthropic"), print, 16_000, summarise)
     report = await replay.run(read_recording(saved(exchanges(60))), lambda: None)
     assert model.turns == [] and bool(model.summaries) == summarise
-    cut = report.cuts[0]
-    assert ("The valve is blue." in cut.summary) == summarise
+    detail = report.compactions[0]
+    assert ("The valve is blue." in detail.summary) == summarise
     sizes = [spend.usage.prompt_tokens for _, spend in report.requests]
-    assert sizes[cut.requests_before] < 0.7 * sizes[cut.requests_before - 1]
-    fates = [(line.opening[:8], line.fate) for line in cut.lines[1:3]]
+    assert sizes[detail.requests_before] < 0.7 * sizes[detail.requests_before - 1]
+    fates = [(line.opening[:8], line.fate) for line in detail.lines[1:3]]
     assert fates == [("answer 0", "kept"), ("question", "dropped")]
 
 

@@ -7,24 +7,25 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.platforms.markup.entities import with_entities
-from gateway.platforms.markup.fences import with_fences
-from gateway.platforms.markup.splitting import units
+from gateway.platforms.markup.entities import render_for_telegram
+from gateway.platforms.markup.fences import render_for_discord
+from gateway.platforms.markup.splitting import utf16_length
 from tests.fakes import specs
 from tests.fakes.telegram import complaint_about
 from tests.missing_data import needs_data
 
 
 def telegram(markdown, limit=4_096):
-    parts = list(with_entities(markdown, limit))
-    assert not any(complaint_about(*part) or units(part[0]) > limit for part in parts)
+    parts = list(render_for_telegram(markdown, limit))
+    assert not any(complaint_about(*part) or utf16_length(part[0]) > limit for part in parts)
     return parts
 
 
 def discord(markdown, limit=2_000):
-    parts = with_fences(markdown, limit)
+    parts = render_for_discord(markdown, limit)
     assert all(
-        part.strip() and units(part) <= limit and part.count("```") % 2 == 0 for part in parts
+        part.strip() and utf16_length(part) <= limit and part.count("```") % 2 == 0
+        for part in parts
     )
     return parts
 

@@ -66,10 +66,10 @@ async def test_a_read_sees_one_snapshot_and_the_next_sees_what_is_new(home, data
 
 async def test_a_snapshot_holds_across_queries_and_then_ends(database):
     await put(database, "old")
-    async with database.snapshot() as snapshot:
-        assert await snapshot.read(get) == "old"
+    async with database.read_transaction() as read_transaction:
+        assert await read_transaction.read(get) == "old"
         await put(database, "new")
-        assert await snapshot.read(get) == "old"
+        assert await read_transaction.read(get) == "old"
     assert await database.read(get) == "new"
 
 

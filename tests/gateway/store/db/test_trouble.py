@@ -15,7 +15,7 @@ from tests.support import configure, open_desk, prose, query
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(sqlite, "_LOCK_SECONDS", 0.01)
+    monkeypatch.setattr(sqlite, "_LOCK_TIMEOUT", 0.01)
     monkeypatch.setattr(database_module, "_RETRY_SECONDS", 0.01)
 
 
