@@ -1,7 +1,4 @@
-"""Reading, through SQLAlchemy's asyncio engine.
-
-No other module imports `sqlalchemy.ext.asyncio`, which loads the whole ORM with it.
-"""
+"""Reading, through SQLAlchemy's asyncio engine."""
 
 import asyncio
 import logging
@@ -10,7 +7,12 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection
-from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
+from gateway.runtime.imports import skipping_init
+
+# The package's `__init__` would load the whole ORM, which we never use: 7 MB and 0.1 s.
+with skipping_init("sqlalchemy.ext.asyncio"):
+    from sqlalchemy.ext.asyncio.engine import AsyncConnection, create_async_engine
 
 T = TypeVar("T")
 
