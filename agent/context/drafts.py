@@ -30,7 +30,7 @@ class Draft:
 
     covers: Fingerprint  # Of the snapshot.
     outcome: Outcome
-    scale: float | None = None  # The snapshot's, so that it need not be counted again.
+    scale: float | None = None  # The snapshot's token scale, which saves counting it again.
 
     def applies_to(self, messages: list[Message]) -> bool:
         """Whether the view has only grown since the snapshot."""

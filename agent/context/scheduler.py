@@ -39,7 +39,7 @@ class Engine(Protocol):
 
 
 class DraftState(Enum):
-    """The states of `CompactionScheduler`."""
+    """How far a draft has come. `CompactionScheduler` draws the states."""
 
     IDLE = auto()
     WRITING = auto()
@@ -61,8 +61,11 @@ class CompactionScheduler:
       └──────────────────────────────────────────────────────────────────────────┘
                before_call: at the trigger the draft lands, followed by newer messages
 
-    A background summary starts in `_start_draft` and lands in `_compact_now`, and no turn waits
-    for it. From any state, these lead back to IDLE:
+    These are the states of the draft. It starts in `_start_draft` and lands in `_land_or_compact`.
+    If `look_ahead` has missed its moment, `before_call` or hygiene starts it by `compact_soon`.
+    Each automatic start first asks the `Throttle`, which also counts failures that were no draft's.
+
+    From any state, these lead back to IDLE. Only the first two make anybody wait:
 
     - The request cannot fit. The turn waits for the draft, or for a summary written on the spot,
       for `max_wait_seconds` at most. Then the engine has to do without a model.
@@ -126,7 +129,7 @@ class CompactionScheduler:
             await self._start_draft()
 
     async def compact_soon(self) -> Outcome | None:
-        """Land a draft that is ready. Otherwise start one, or without background work compact."""
+        """Land a draft that is ready, or start one. If background work is off, compact now."""
         if await self.state() is DraftState.READY:
             return await self.compact()
         if not self._throttle.allows():
@@ -137,8 +140,8 @@ class CompactionScheduler:
         return None
 
     async def compact(self, focus: str | None = None) -> Outcome:
-        """Compact now, whatever the size and the back-off."""
-        return await self._compact_now(replace(self._context.snapshot(), focus=focus))
+        """Compact now, whatever the size and the back-off. A draft is used if there is one."""
+        return await self._land_or_compact(replace(self._context.snapshot(), focus=focus))
 
     async def after_overflow(self, error: ProviderError) -> Outcome:
         """The server has refused a request as too large: compact until it should fit."""
@@ -215,9 +218,9 @@ class CompactionScheduler:
         deadline = None
         if self._in_background:
             deadline = asyncio.get_running_loop().time() + self._policy.max_wait_seconds
-        return await self._compact_now(snapshot, deadline)
+        return await self._land_or_compact(snapshot, deadline)
 
-    async def _compact_now(self, snapshot: Snapshot, deadline: float | None = None) -> Outcome:
+    async def _land_or_compact(self, snapshot: Snapshot, deadline: float | None = None) -> Outcome:
         """Land the draft, or compact on the spot. Past the deadline, no model is asked."""
         drafted = None if snapshot.focus else await self._take_draft(snapshot, deadline)
         self._drafts.discard()

@@ -16,7 +16,7 @@ from tests.support import configure, daemon, execute, threadkeep
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    adapter, row = python_listings("adding-a-platform.md")
+    adapter, row, _ = python_listings("adding-a-platform.md")
     checkout = Checkout(tmp_path / "checkout", monkeypatch)
     (checkout.path / "gateway/platforms/folder.py").write_text(adapter, encoding="utf-8")
     checkout.add_row("gateway/config/platforms.py", "PLATFORMS", row)
