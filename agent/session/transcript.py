@@ -59,7 +59,7 @@ class Archive(Protocol):
 
     async def read(self, message_id: int) -> Message | None: ...
 
-    async def between(self, first: int, last: int, most: int | None = None) -> list[Message]: ...
+    async def between(self, first: int, last: int, limit: int | None = None) -> list[Message]: ...
 
     async def search(self, query: SearchQuery) -> SearchResult: ...
 
@@ -155,8 +155,8 @@ class MemoryTranscript:
     async def read(self, message_id: int) -> Message | None:
         return next(iter(await self.between(message_id, message_id)), None)
 
-    async def between(self, first: int, last: int, most: int | None = None) -> list[Message]:
-        return [message for message in self.originals if first <= message["id"] <= last][:most]
+    async def between(self, first: int, last: int, limit: int | None = None) -> list[Message]:
+        return [message for message in self.originals if first <= message["id"] <= last][:limit]
 
     async def add_node(self, node: Node) -> Node:
         self.tree.append(replace(node, id=len(self.tree) + 1))

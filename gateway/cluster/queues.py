@@ -63,4 +63,4 @@ class StoredDrafts:
         return await drafts.load(self._database, self._transcript.session.conversation_id)
 
     def discard(self) -> None:
-        """A stored draft is ignored once it no longer applies, and the next one replaces it."""
+        """Nothing is in memory. The store drops a draft with each compaction and each undo."""

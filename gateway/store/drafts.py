@@ -31,6 +31,10 @@ def save(
     usage.add(sql, session, charges)
 
 
+def drop(sql: Connection, conversation_id: int) -> None:
+    cursors.put(sql, cursors.draft_name(conversation_id), None)
+
+
 @reads
 def load(sql: Connection, conversation_id: int) -> Draft | None:
     stored = json.loads(cursors.get(sql, cursors.draft_name(conversation_id)) or "null")

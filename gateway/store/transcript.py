@@ -17,7 +17,7 @@ from agent.session.state import SessionState
 from agent.session.transcript import Node, SearchQuery, SearchResult
 from gateway.config.schema import Settings
 from gateway.envelopes import InboxItem, OutboxItem, Post
-from gateway.store import compactions, inbox, nodes, outbox, rows, sessions, standing, usage
+from gateway.store import compactions, drafts, inbox, nodes, outbox, rows, sessions, standing, usage
 from gateway.store.compactions import Compaction
 from gateway.store.db import schema
 from gateway.store.db.database import Database
@@ -246,6 +246,7 @@ class StoredTranscript:
                 session = sessions.rotate(sql, session, now)
             state = state_to_json(self.state)
             sessions.change(sql, session, compactions=session.compactions, state=state)
+            drafts.drop(sql, session.conversation_id)
             view = rows.replace_view(sql, session.id, result.messages + view[len(snapshot) :], now)
             after = rows.view_rows(sql, session.id)
             compactions.record(
@@ -280,6 +281,7 @@ class StoredTranscript:
         def restore(sql: Connection) -> list[Message]:
             compactions.mark_undone(sql, compaction, now)
             sessions.change(sql, session, compactions=session.compactions)
+            drafts.drop(sql, session.conversation_id)  # One for the old view would apply again.
             return rows.replace_view(sql, session.id, messages, now, compaction.rows_before)
 
         self.messages = await self._write(restore)
@@ -311,10 +313,10 @@ class StoredTranscript:
         found = await self._select(originals.where(schema.messages.c.id == message_id))
         return found[0] if found else None
 
-    async def between(self, first: int, last: int, most: int | None = None) -> list[Message]:
+    async def between(self, first: int, last: int, limit: int | None = None) -> list[Message]:
         originals = rows.originals(lineage_id=self.lineage_id)
         wanted = originals.where(schema.messages.c.id.between(first, last))
-        return await self._select(wanted.limit(most))
+        return await self._select(wanted.limit(limit))
 
     async def _select(self, query: Select[Any]) -> list[Message]:
         return await self._database.read(

@@ -159,6 +159,26 @@ async def test_streaming_stop_steering_approvals_files_and_summaries_cross_proce
     )
 
 
+async def test_a_summary_that_was_undone_does_not_come_back(home, model, telegram, cluster):
+    async def slowly(seen):
+        await release.wait()
+        return f"{SUMMARY}\nThe first try."
+
+    release, model.window, model.summary = asyncio.Event(), 32_000, slowly
+    async with cluster(1, 1):
+        for n in range(18):
+            await telegram.ask(prose(1_000, n))
+        release.set()
+        await until(lambda: query(home, "SELECT 1 FROM cursors WHERE name LIKE 'draft:%'"))
+        await telegram.ask("and now?")
+        assert "The first try." in model.turns[-1].text
+        assert "undone" in await telegram.ask("/uncompress")
+        model.summary = f"{SUMMARY}\nThe second try."
+        await telegram.ask("/compress")
+        await telegram.ask("hello")
+    assert "The second try." in model.turns[-1].text
+
+
 async def test_sigterm_lets_a_worker_finish_its_turn(model, telegram, cluster):
     async def slowly(seen):
         worker.terminate()
