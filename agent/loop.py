@@ -44,6 +44,11 @@ _CUT_CALL = ToolResult.error(
 )
 
 
+def reset_turn(transcript: Transcript) -> None:
+    """Forget how far the turn has come. A host calls this for a turn that it will not resume."""
+    transcript.state.loop_guard = LoopGuard()
+
+
 class LoopAgent:
     """An `Agent` that calls the model, runs the tools and compacts the view itself.
 
@@ -91,7 +96,7 @@ class LoopAgent:
         So give a stub result to any whose outcome is unknown.
         """
         if not resume:
-            self._reset_loop_guard()
+            reset_turn(self._transcript)
         for call in unanswered_calls(self._transcript.messages):
             yield ToolStarted(call["function"]["name"])
             await self._store_result(call, await self.context.tools.run(call))
@@ -106,7 +111,7 @@ class LoopAgent:
                         yield event
             said = text_of(reply.message).strip() or said
             if finished := self._end_after(reply, said):
-                self._reset_loop_guard()
+                reset_turn(self._transcript)
                 yield finished
                 return
 
@@ -127,9 +132,6 @@ class LoopAgent:
     @property
     def _loop_guard(self) -> LoopGuard:
         return self._transcript.state.loop_guard
-
-    def _reset_loop_guard(self) -> None:
-        self._transcript.state.loop_guard = LoopGuard()
 
     # The model
 

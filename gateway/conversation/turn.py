@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from agent.context.edits import announce_standing, attach_recall
 from agent.events import Compacted, Event, Finished, Notice, StepDone, events_for
 from agent.history.repair import stub_result, unanswered_calls
+from agent.loop import reset_turn
 from agent.messages import Message, is_request, note
 from agent.providers.errors import ProviderError
 from agent.redaction import hide_known
@@ -73,6 +74,7 @@ class Turn:
     async def abandon(self, reason: str, reply: Sequence[Post]) -> None:
         """End the turn without an answer, keeping the message and leaving the history valid."""
         transcript = self.conversation.transcript
+        reset_turn(transcript)
         if self._needs_storing:
             message = to_message(self.item.message, await transcript.time_zone())
             await transcript.begin_turn(self.item, [message])

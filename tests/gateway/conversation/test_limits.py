@@ -33,6 +33,24 @@ async def test_a_repeated_call_is_stopped_through_compactions_and_a_restart(home
         assert await desk.ask("once more") == "Read."
 
 
+async def test_a_stopped_turns_steps_do_not_count_in_the_next_after_a_restart(home, model):
+    def never(seen):
+        return asyncio.Event().wait()
+
+    config = configure(home, model, limits={"steps_per_turn": 5})
+    steps = [call("session_search", query=f"thing{n}") for n in range(7)]
+    model.script = [*steps[:4], never, never, *steps[4:], "Finished."]
+    async with open_desk(config) as desk:
+        await desk.post("a long task")
+        await until(lambda: len(model.turns) == 5)
+        await desk.ask("/stop")
+        await desk.post("a short task")
+        await until(lambda: len(model.turns) == 6)
+    async with open_desk(config) as desk:
+        await desk.host.idle()
+    assert desk.sent == ["Finished."]
+
+
 async def test_the_caps_hold_per_person_and_overall_until_midnight(home, model, clock):
     limits = {"unlisted_price": 10, "daily_dollars_per_person": 1, "daily_dollars": 1.5}
     config, model.otherwise = configure(home, model, limits=limits), DEAR
