@@ -1,14 +1,17 @@
-"""The one place where httpx clients are built, so that every connection is set up alike."""
+"""The one place where HTTP clients are built."""
 
 import ssl
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx
 
+if TYPE_CHECKING:
+    import httpx2
+
 
 def client_options() -> dict[str, Any]:
-    """The arguments that every client gets, for a library that builds its own httpx client."""
+    """The arguments that every httpx client gets, for a library that builds its own."""
     return {"verify": _ssl_context()}
 
 
@@ -20,6 +23,13 @@ def async_client(**options: Any) -> httpx.AsyncClient:
 def blocking_client(**options: Any) -> httpx.Client:
     """Build a client for use off the event loop, which the caller closes."""
     return httpx.Client(**client_options(), **options)
+
+
+def mcp_client(**options: Any) -> "httpx2.AsyncClient":
+    """Build a client for the MCP library, which takes only httpx2's. The caller closes it."""
+    import httpx2  # It comes with the `mcp` extra.
+
+    return httpx2.AsyncClient(**options)
 
 
 @cache

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TextIO, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from agent.http import mcp_client
 from agent.messages import Json
 from agent.redaction import redact
 from agent.tools.registry import Approve, Tool, ToolError, ToolResult
@@ -147,7 +148,6 @@ class McpServer:
     async def _connect(self) -> AsyncIterator["Client"]:
         """Open a client over HTTP, or over the pipes of a program that it starts."""
         await asyncio.to_thread(__import__, "mcp")  # It takes seconds.
-        import httpx2
         from mcp import Client, StdioServerParameters, stdio_client
         from mcp.client.streamable_http import streamable_http_client
 
@@ -155,9 +155,7 @@ class McpServer:
         async with AsyncExitStack() as stack:
             transport: Any
             if settings.url:
-                http = httpx2.AsyncClient(
-                    headers=settings.headers, timeout=settings.timeout_seconds
-                )
+                http = mcp_client(headers=settings.headers, timeout=settings.timeout_seconds)
                 transport = streamable_http_client(
                     settings.url, http_client=await stack.enter_async_context(http)
                 )

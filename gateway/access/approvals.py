@@ -13,7 +13,7 @@ from gateway.store import approvals
 from gateway.store.db.database import Database
 
 _APPROVAL_TTL = 15 * 60
-_POLL_SECONDS = 1.0  # Between two polls of the store, as the answer may arrive in another process.
+POLL_SECONDS = 1.0  # Between two polls of the store, as the answer may arrive in another process.
 
 
 class Approvals:
@@ -56,7 +56,7 @@ class Approvals:
                 if self._clock.now() >= asked.expires_at:
                     break
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(answered.wait(), _POLL_SECONDS)
+                    await asyncio.wait_for(answered.wait(), POLL_SECONDS)
         finally:
             del self._answered[asked.code]
         return granted if self._clock.now() < asked.expires_at + _APPROVAL_TTL else None

@@ -6,9 +6,9 @@ from agent.messages import Message, calls_of
 from gateway.conversation.conversation import SYSTEM, Conversation
 from gateway.store.transcript import StoredTranscript, TranscriptStore
 
-_MAX_RESTING = 256
-_MAX_BYTES = 8_000_000
-_MAX_BYTES_WITH_UNSAVED_WORK = 64_000_000
+MAX_RESTING = 256
+MAX_BYTES = 8_000_000
+MAX_BYTES_WITH_UNSAVED_WORK = 64_000_000
 _BYTES_A_MESSAGE = 2_000  # Beside its text.
 
 
@@ -59,14 +59,14 @@ class ConversationCache:
             self._resting[conversation_id] = self.bytes_of(cached)
         unsaved = {key for key in self._resting if self._conversations[key].has_unsaved_work}
         others = [key for key in self._resting if key not in unsaved]
-        self._evict_beyond(_MAX_BYTES, others, keep=conversation_id)
+        self._evict_beyond(MAX_BYTES, others, keep=conversation_id)
         with_work = [key for key in self._resting if key in unsaved]
-        self._evict_beyond(_MAX_BYTES_WITH_UNSAVED_WORK, with_work, keep=conversation_id)
+        self._evict_beyond(MAX_BYTES_WITH_UNSAVED_WORK, with_work, keep=conversation_id)
 
     def _evict_beyond(self, room: int, oldest_first: list[int], keep: int) -> None:
         for place, key in enumerate(reversed(oldest_first)):
             room -= self._resting[key]
-            if key != keep and (room < 0 or place >= _MAX_RESTING):
+            if key != keep and (room < 0 or place >= MAX_RESTING):
                 self.evict(key)
 
     def bytes_of(self, conversation: Conversation) -> int:

@@ -17,7 +17,7 @@ from gateway.runtime.rate_limit import RateLimit
 # Times are in seconds.
 _TYPING_INTERVAL = 4.5
 _REFRESH_INTERVAL = 20  # An ephemeral preview disappears after 30.
-_FIRST_PREVIEW_DELAY = 0.4  # A quicker reply needs no preview.
+FIRST_PREVIEW_DELAY = 0.4  # A quicker reply needs no preview.
 _MAX_IN_FLIGHT = 3
 _MAX_CALLS_PER_SECOND = 12
 _MAX_DELETE_ATTEMPTS = 3
@@ -117,7 +117,7 @@ class Preview:
         shown = ""
         shown_at = 0.0
         typed_at = -_TYPING_INTERVAL
-        pause = _FIRST_PREVIEW_DELAY
+        pause = FIRST_PREVIEW_DELAY
         while not self._ended.is_set():
             text = self._render()
             now = time.monotonic()

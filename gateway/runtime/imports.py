@@ -10,7 +10,8 @@ from importlib.util import find_spec, module_from_spec
 def skipping_init(package: str) -> Iterator[None]:
     """Within this, the package's modules are imported without running its `__init__`.
 
-    Afterwards anyone, such as a plugin, can still import the whole package as usual.
+    Afterwards anyone, such as a plugin, can still import the package and all that it exports. The
+    modules that were imported here are then reached by `from`, and not as its attributes.
     """
     spec = None if package in sys.modules else find_spec(package)
     if spec is None:

@@ -16,7 +16,7 @@ from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import conversations, messages, standing
 from gateway.store.sessions import Session
 
-_MOST_UNREAD = 5_000  # An imported archive is not worth paying a model to read whole.
+MAX_UNREAD = 5_000  # An imported archive is not worth paying a model to read whole.
 
 StandingKind = Literal[
     "pin", "goal", "persona", "timezone", "terminal", "tools", "fact", "forgotten"
@@ -128,7 +128,7 @@ def unread(sql: Connection, conversation_id: int) -> list[Message]:
     query = rows.originals(conversation_id=conversation_id).where(
         messages.c.id > read.scalar_subquery(), messages.c.role != "tool"
     )
-    newest = query.order_by(None).order_by(messages.c.id.desc()).limit(_MOST_UNREAD)
+    newest = query.order_by(None).order_by(messages.c.id.desc()).limit(MAX_UNREAD)
     return list(map(rows.to_message, rows.stream(sql, newest)))[::-1]
 
 

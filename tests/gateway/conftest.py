@@ -76,9 +76,9 @@ def running(request, home, model, telegram, clock):
 def brisk(monkeypatch):
     """Previews with next to no pauses."""
     for name in (
-        "delivery.previews._FIRST_PREVIEW_DELAY",
-        "platforms.discord.adapter._PREVIEW_PAUSE",
-        "platforms.telegram.adapter._PRIVATE_PREVIEW_PAUSE",
-        "platforms.telegram.adapter._GROUP_PREVIEW_PAUSE",
+        "delivery.previews.FIRST_PREVIEW_DELAY",
+        "platforms.discord.adapter.PREVIEW_PAUSE",
+        "platforms.telegram.adapter.PRIVATE_PREVIEW_PAUSE",
+        "platforms.telegram.adapter.GROUP_PREVIEW_PAUSE",
     ):
         monkeypatch.setattr(f"gateway.{name}", 0.005)

@@ -26,9 +26,9 @@ from gateway.runtime.lanes import backoff
 log = logging.getLogger(__name__)
 
 _MAX_MESSAGE_LENGTH = 2_000
-_PREVIEW_PAUSE = 1.5
+PREVIEW_PAUSE = 1.5
 _SILENCE_TIMEOUT = 90  # Two heartbeats.
-_WATCHDOG_INTERVAL = 5
+WATCHDOG_INTERVAL = 5
 _CLOSE_TIMEOUT = 3
 _BACKOFF_FACTOR = 2  # More than 1,000 logins in a day would make Discord reset the token.
 _PERMISSIONS = discord.Permissions(
@@ -103,7 +103,7 @@ class Discord(Platform):
         try:
             while self._clock.now() - max(since, client.heard_at) <= _SILENCE_TIMEOUT:
                 done, _ = await asyncio.wait(
-                    tasks, timeout=_WATCHDOG_INTERVAL, return_when=asyncio.FIRST_COMPLETED
+                    tasks, timeout=WATCHDOG_INTERVAL, return_when=asyncio.FIRST_COMPLETED
                 )
                 for task in done:
                     with translate_errors():
@@ -149,7 +149,7 @@ class Discord(Platform):
         return str((await webhook.send(wait=True, **_content(part))).id)
 
     def preview_pause(self, chat_id: str) -> float:
-        return _PREVIEW_PAUSE
+        return PREVIEW_PAUSE
 
     async def edit(self, chat_id: str, message_id: str, part: Part) -> None:
         channel = await self._channel(chat_id)

@@ -40,15 +40,15 @@ from gateway.runtime.lanes import backoff
 log = logging.getLogger(__name__)
 
 _MAX_MESSAGE_LENGTH = 4_096
-_POLL_TIMEOUT = 30
-_POLL_MARGIN = 10  # How much longer than its timeout a poll may take before it counts as stalled.
+POLL_TIMEOUT = 30
+POLL_MARGIN = 10  # How much longer than its timeout a poll may take before it counts as stalled.
 _MAX_RETRY_DELAY = 10  # So that the end of an outage is soon noticed.
 _STALL_TIMEOUT = 60
 _SEND_TIMEOUT = 30  # A send that times out may have arrived, so giving up early doubles replies.
 _UPLOAD_TIMEOUT = 120
 _MAX_PARALLEL_CALLS = 8
-_PRIVATE_PREVIEW_PAUSE = 1.0  # Between two previews in a private chat.
-_GROUP_PREVIEW_PAUSE = 4.0  # A group takes 20 messages a minute, edits included.
+PRIVATE_PREVIEW_PAUSE = 1.0  # Between two previews in a private chat.
+GROUP_PREVIEW_PAUSE = 4.0  # A group takes 20 messages a minute, edits included.
 
 
 class Telegram(Platform):
@@ -63,7 +63,7 @@ class Telegram(Platform):
         self._heard_at = clock.now()
         self._last_problem = "no poll has completed"
         self._sending = _build_pool(_MAX_PARALLEL_CALLS, _SEND_TIMEOUT)
-        self._polling = _build_pool(1, _POLL_MARGIN)
+        self._polling = _build_pool(1, POLL_MARGIN)
         self._bot = Bot(
             settings.token or "",
             base_url=_api_url(settings.base_url, "/bot"),
@@ -155,8 +155,8 @@ class Telegram(Platform):
         """Poll once. Without `full_wait` the poll is short, so that a recovery soon shows."""
         with translate_errors():
             try:
-                async with asyncio.timeout(_POLL_TIMEOUT + _POLL_MARGIN):
-                    seconds = _POLL_TIMEOUT if full_wait else min(_POLL_TIMEOUT, _POLL_MARGIN)
+                async with asyncio.timeout(POLL_TIMEOUT + POLL_MARGIN):
+                    seconds = POLL_TIMEOUT if full_wait else min(POLL_TIMEOUT, POLL_MARGIN)
                     updates = await self._bot.get_updates(
                         offset, timeout=seconds, allowed_updates=UPDATE_KINDS
                     )
@@ -216,7 +216,7 @@ class Telegram(Platform):
         return str(sent.message_id)
 
     def preview_pause(self, chat_id: str) -> float:
-        return _GROUP_PREVIEW_PAUSE if _is_group(chat_id) else _PRIVATE_PREVIEW_PAUSE
+        return GROUP_PREVIEW_PAUSE if _is_group(chat_id) else PRIVATE_PREVIEW_PAUSE
 
     async def show_ephemeral(self, chat_id: str, part: Part) -> bool:
         if _is_group(chat_id):

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_RETRY_SECONDS = 0.5
+RETRY_SECONDS = 0.5
 _MAX_CONFLICT_RETRIES = 3  # A unique key that is still taken after that is no race, but a fault.
 _CORRUPTION_ERRORS = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 _MIN_ERRORS_FOR_DAMAGE = 3  # Damage to the search index alone shows once, and is then repaired.
@@ -50,9 +50,7 @@ class Database:
         is_file = isinstance(location, Path)
         self.name = str(location) if is_file else "The PostgreSQL database"
         self.trouble: str | None = None  # The transient error that is being retried.
-        self.retries_transient_errors = (
-            False  # Whether transient errors are retried, for as long as it takes.
-        )
+        self.retries_transient_errors = False  # If so, for as long as it takes.
         self.damaged = asyncio.Event()
         self._corruption_errors = 0
         self._dialect = dialects.named("sqlite" if is_file else "postgresql")
@@ -110,7 +108,7 @@ class Database:
                     raise
                 if failures:
                     self._report_trouble(error)
-            await asyncio.sleep(_RETRY_SECONDS if failures else 0)
+            await asyncio.sleep(RETRY_SECONDS if failures else 0)
         if failures:
             self.trouble = None
         return result

@@ -62,7 +62,7 @@ class Postgres:
     psycopg is given the URL itself, so that it is read as every other PostgreSQL program reads it.
     """
 
-    max_read_threads = 2
+    max_read_threads = 4
 
     def create_engine(self, location: Path | str) -> Engine:
         def connect() -> psycopg.Connection[Any]:

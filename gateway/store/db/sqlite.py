@@ -13,7 +13,7 @@ from agent.messages import replace_surrogates
 from gateway.store.db.reader import Reader
 from gateway.store.db.writer import Writer
 
-_LOCK_TIMEOUT = 2  # How long a statement waits for a lock before it fails and is retried.
+LOCK_TIMEOUT = 2  # How long a statement waits for a lock before it fails and is retried.
 _MAX_READ_CONNECTIONS = 2  # Each has a thread. The second keeps a long read from delaying others.
 _MAX_GROUP_SIZE = 32
 _TRANSIENT_ERRORS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")
@@ -41,7 +41,7 @@ class Sqlite:
     The driver would begin no transaction for a SELECT or for DDL, so we send every BEGIN.
     """
 
-    max_read_threads = 1
+    max_read_threads = 2
 
     def create_engine(self, location: Path | str) -> Engine:
         engine = create_engine(URL.create("sqlite", database=str(location)), **_engine_options())
@@ -129,7 +129,7 @@ def begin_on_aiosqlite(sql: Connection) -> None:
 
 def _engine_options() -> dict[str, Any]:
     return {
-        "connect_args": {"timeout": _LOCK_TIMEOUT, "isolation_level": None},
+        "connect_args": {"timeout": LOCK_TIMEOUT, "isolation_level": None},
         "json_serializer": lambda value: replace_surrogates(json.dumps(value, ensure_ascii=False)),
         "hide_parameters": True,  # They are people's messages, and errors get logged.
     }

@@ -61,7 +61,7 @@ async def test_a_member_cannot_approve_themselves_out_of_the_workspace(home, tel
 
 @pytest.mark.parametrize("ending", ["time", "/stop"])
 async def test_it_lapses(home, telegram, asking, clock, monkeypatch, ending):
-    monkeypatch.setattr("gateway.access.approvals._POLL_SECONDS", 0.01)
+    monkeypatch.setattr("gateway.access.approvals.POLL_SECONDS", 0.01)
     async with asking():
         await telegram.ask("go")
         if ending == "time":

@@ -144,7 +144,7 @@ async def test_what_a_failed_extraction_missed_is_read_next_time_without_secrets
 
 
 async def test_of_a_long_backlog_only_the_newest_is_read(home, model, monkeypatch):
-    monkeypatch.setattr("gateway.store.standing._MOST_UNREAD", 4)
+    monkeypatch.setattr("gateway.store.standing.MAX_UNREAD", 4)
     async with open_desk(configure(home, model)) as desk:
         for text in ("walnuts", "pears", "quinces", "/new"):
             await desk.ask(text)

@@ -9,7 +9,7 @@ from tests.support import configure, open_desk, prose
 
 
 async def test_conversations_in_memory_are_bounded_by_their_bytes(home, model, monkeypatch):
-    monkeypatch.setattr("gateway.conversation.cache._MAX_BYTES", 200_000)
+    monkeypatch.setattr("gateway.conversation.cache.MAX_BYTES", 200_000)
     model.otherwise = prose(10_000)
     async with open_desk(configure(home, model)) as desk:
         for chat in range(15):
@@ -21,7 +21,7 @@ async def test_conversations_in_memory_are_bounded_by_their_bytes(home, model, m
 
 
 async def test_a_prepared_summary_outlasts_other_chats(home, model, monkeypatch):
-    monkeypatch.setattr("gateway.conversation.cache._MAX_BYTES", 0)
+    monkeypatch.setattr("gateway.conversation.cache.MAX_BYTES", 0)
     model.window = 32_000
     async with open_desk(configure(home, model)) as desk:
         for n in range(22):

@@ -135,7 +135,7 @@ async def test_a_slash_command_is_deferred_first_and_answered_later(
 
 
 async def test_a_silent_gateway_is_unhealthy_and_is_replaced(discord, running, clock, monkeypatch):
-    monkeypatch.setattr("gateway.platforms.discord.adapter._WATCHDOG_INTERVAL", 0.01)
+    monkeypatch.setattr("gateway.platforms.discord.adapter.WATCHDOG_INTERVAL", 0.01)
     async with running() as gateway:
         await discord.ask("before")
         discord.frozen = True

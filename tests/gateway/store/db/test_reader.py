@@ -171,7 +171,7 @@ async def test_a_read_finds_a_name_with_nul_in_it(either_database, database, way
 
 @both_ways
 async def test_a_transient_error_is_retried_and_logged_once(database, monkeypatch, caplog, way):
-    monkeypatch.setattr(database_module, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(database_module, "RETRY_SECONDS", 0)
     troubles = []
 
     def locked_at_first(sql):

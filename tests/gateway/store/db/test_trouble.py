@@ -15,8 +15,8 @@ from tests.support import configure, open_desk, prose, query
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(sqlite, "_LOCK_TIMEOUT", 0.01)
-    monkeypatch.setattr(database_module, "_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(sqlite, "LOCK_TIMEOUT", 0.01)
+    monkeypatch.setattr(database_module, "RETRY_SECONDS", 0.01)
 
 
 def limit_pages(database, pages):
