@@ -63,5 +63,6 @@ def _load_lineage(sql: Connection, session: Session, started_at: float) -> Linea
 @reads
 def all_originals(sql: Connection, /, **session_columns: object) -> list[tuple[float, Message]]:
     """Everything said in the sessions that have these values, each message with its time."""
-    found = rows.stream(sql, rows.originals(**session_columns))
-    return [(row.created_at, rows.to_message(row)) for row in found if "standing" not in row.extra]
+    query = rows.originals(**session_columns)
+    found = rows.decode_in_batches(sql, query, lambda row: (row.created_at, rows.to_message(row)))
+    return [(at, message) for at, message in found if "standing" not in message]

@@ -1,14 +1,16 @@
 """Messages as rows. A row's content is written once and never changed."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
 
 from agent.messages import Message, replace_surrogates, text_of, without
 from gateway.store.db.schema import messages, sessions
+
+T = TypeVar("T")
 
 _MESSAGE_ID = func.coalesce(messages.c.original_id, messages.c.id)
 _ADD = insert(messages).returning(messages.c.id)
@@ -82,15 +84,15 @@ def load(sql: Connection, row_ids: Sequence[int]) -> list[Message]:
     return [found[row_id] for row_id in row_ids]
 
 
-def stream(sql: Connection, query: Select[Any]) -> Iterator[Row[Any]]:
-    """The rows of a query that may give a whole conversation, fetched in batches.
+def decode_in_batches(
+    sql: Connection, query: Select[Any], decode: Callable[[Row[Any]], T]
+) -> list[T]:
+    """Run a query that may give a whole conversation, and decode its rows.
 
-    Decoding them all at one go would stall the event loop. Read them to the end: only the
-    transaction that opened the cursor can close it.
+    Decoding them all at one go would stall the event loop.
     """
     with sql.execute(query.execution_options(yield_per=_BATCH_SIZE)) as result:
-        for batch in result.partitions():
-            yield from batch
+        return [decode(row) for batch in result.partitions() for row in batch]
 
 
 def _fetch(sql: Connection, row_ids: Sequence[int]) -> Iterator[Row[Any]]:

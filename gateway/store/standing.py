@@ -129,7 +129,7 @@ def unread(sql: Connection, conversation_id: int) -> list[Message]:
         messages.c.id > read.scalar_subquery(), messages.c.role != "tool"
     )
     newest = query.order_by(None).order_by(messages.c.id.desc()).limit(MAX_UNREAD)
-    return list(map(rows.to_message, rows.stream(sql, newest)))[::-1]
+    return rows.decode_in_batches(sql, newest, rows.to_message)[::-1]
 
 
 @writes

@@ -320,7 +320,7 @@ class StoredTranscript:
 
     async def _select(self, query: Select[Any]) -> list[Message]:
         return await self._database.read(
-            lambda sql: list(map(rows.to_message, rows.stream(sql, query)))
+            lambda sql: rows.decode_in_batches(sql, query, rows.to_message)
         )
 
     async def search(self, query: SearchQuery) -> SearchResult:

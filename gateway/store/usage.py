@@ -58,8 +58,8 @@ def history(sql: Connection, session: Session) -> list[ModelCall]:
     query = select(usage).filter_by(
         conversation_id=session.conversation_id, lineage_id=session.lineage_id
     )
-    found = rows.stream(sql, query.order_by(usage.c.at, usage.c.id))
-    return [ModelCall(row.at, _to_spend(row)) for row in found]
+    query = query.order_by(usage.c.at, usage.c.id)
+    return rows.decode_in_batches(sql, query, lambda row: ModelCall(row.at, _to_spend(row)))
 
 
 @reads
