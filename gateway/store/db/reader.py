@@ -18,8 +18,8 @@ T = TypeVar("T")
 
 # At DEBUG it logs each statement with its parameters, which are people's words.
 logging.getLogger("aiosqlite").setLevel(logging.INFO)
-# A second Ctrl-C cuts its clean-up short, and it logs that with a traceback. Without a handler,
-# Python would print that in a command that keeps no log. The daemon's log still gets it.
+# The pool logs a traceback when a second Ctrl-C cuts its clean-up short.
+# This handler keeps Python from printing that in a command with no log. The daemon still logs it.
 logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
 
 
