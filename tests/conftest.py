@@ -9,7 +9,8 @@ from agent.providers.http import close_connections
 from agent.tokens import TOKENIZER, Tokenizer, estimate_tokens_rough
 from agent.tools.sandbox import working_sandbox
 from gateway.config.home import Home
-from gateway.config.schema import KEY_VARIABLES, VARIABLES
+from gateway.config.models import KEY_VARIABLES
+from gateway.config.schema import VARIABLES
 from tests import missing_data
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.models import FakeModel

@@ -228,8 +228,12 @@ def _as_dynamic_tool(schema: Json) -> Json:
 
 
 def _usage(counts: Json) -> Usage:
-    names = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens")
-    return Usage(*(counts.get(name) or 0 for name in names))
+    return Usage(
+        counts.get("inputTokens") or 0,
+        counts.get("outputTokens") or 0,
+        counts.get("cachedInputTokens") or 0,
+        counts.get("cacheWriteInputTokens") or 0,
+    )
 
 
 def _as_error(error: Json) -> ProviderError:

@@ -1,6 +1,6 @@
 """What model calls have used, and what that costs."""
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol, Self
 
 from agent.providers.endpoint import Endpoint
@@ -75,6 +75,7 @@ class UsageTotal:
 
         The average call is priced, since a sum would pass for one very long prompt.
         """
-        average = Usage(*(count // self.calls for count in astuple(self.spend.usage)))
+        counts = {name: total // self.calls for name, total in self.spend.usage.tokens.items()}
+        average = replace(self.spend.usage, **counts)  # type: ignore[arg-type]
         each = price(replace(self.spend, usage=average))
         return None if each is None else each * self.calls

@@ -41,6 +41,14 @@ class Usage:
     completion_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    # What the server says that it has charged, in US dollars.
+    dollars: float | None = field(default=None, compare=False)
+    estimated: bool = field(default=False, compare=False)  # The server gave no counts.
+
+    @property
+    def tokens(self) -> dict[str, int]:
+        """The four counts, by name."""
+        return {name: count for name, count in vars(self).items() if name.endswith("_tokens")}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import sys
 
 from agent.errors import ThreadkeepError
 from gateway.config.home import Home
-from gateway.models.endpoints import NoModel, main_endpoint
+from gateway.models.auto_provider import NoModel
+from gateway.models.endpoints import main_endpoint
 
 
 def needs_local() -> bool:

@@ -13,19 +13,22 @@ import typer
 from pydantic import ValidationError
 
 from agent.errors import ThreadkeepError
-from agent.providers.endpoint import PROVIDERS, Endpoint
+from agent.providers.endpoint import Endpoint
 from agent.providers.http import close_connections
 from agent.providers.model import Model
+from agent.providers.servers import PROVIDERS
 from agent.providers.windows import CAUTIOUS_WINDOW, ModelLimits
 from agent.providers.wire import Request
 from agent.redaction import hide_known, register_secret
 from gateway.cli.login import run_login
 from gateway.config.editing import set_setting
 from gateway.config.home import Config, Home
+from gateway.config.models import ModelSettings
 from gateway.config.platforms import PLATFORMS, PlatformSettings, PlatformSpec
 from gateway.config.problems import explain
-from gateway.config.schema import ModelSettings, Settings
-from gateway.models.endpoints import NoModel, main_endpoint
+from gateway.config.schema import Settings
+from gateway.models.auto_provider import NoModel
+from gateway.models.endpoints import main_endpoint
 from gateway.models.registry import only_model
 from gateway.platforms import build_adapters
 from gateway.platforms.base import TryLater, Undeliverable
@@ -79,7 +82,7 @@ def _set_up_model(home: Home) -> None:
     key = "" if keyless else _ask_secret(server.key_variable or "API key, if it needs one")
     answers["default"] = _ask("Model", kept.default or server.default_model) or None
     model = ModelSettings.model_validate(
-        kept.model_dump() | answers | {"api_key": key or kept.api_key}
+        kept.model_dump(exclude_defaults=True) | answers | {"api_key": key or kept.api_key}
     )
     if provider != "local":
         settings = config.settings.model_copy(update={"model": model})
@@ -90,7 +93,7 @@ def _set_up_model(home: Home) -> None:
         _save_variables(home, {server.key_variable: key})
         model = model.model_copy(update={"api_key": None})
     for name, value in model.model_dump().items():
-        if value != getattr(old, name):
+        if value != old.model_dump()[name]:
             set_setting(home, f"model.{name}", str(value or ""))
 
 

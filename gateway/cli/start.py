@@ -11,7 +11,8 @@ from dataclasses import replace
 from agent.errors import ThreadkeepError
 from gateway.config.home import Config, Home
 from gateway.config.platforms import PLATFORMS
-from gateway.models.endpoints import NoModel, main_endpoint
+from gateway.models.auto_provider import NoModel
+from gateway.models.endpoints import main_endpoint
 from gateway.models.registry import Say
 from gateway.platforms import build_adapters
 from gateway.platforms.base import Platform

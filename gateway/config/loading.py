@@ -91,7 +91,7 @@ def _secrets_in(section: Mapping[str, Any]) -> Iterator[str]:
     for name, value in section.items():
         if name in SECRET_MAPS:
             for key, text in value.items():
-                if text.strip() and _NAMES_A_SECRET.search(key):
+                if isinstance(text, str) and text.strip() and _NAMES_A_SECRET.search(key):
                     yield text.split()[-1]
         elif isinstance(value, Mapping):
             yield from _secrets_in(value)

@@ -7,9 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BaseModel, Field, create_model
 
 from agent.compaction.budget import CompactionPolicy
-from agent.providers.endpoint import PROVIDERS
 from agent.session.loop_guard import TurnLimits
 from agent.tools.mcp import McpSettings
+from gateway.config.models import (
+    KEY_VARIABLES,
+    AuxiliarySettings,
+    ModelSettings,
+    NamedModels,
+)
 from gateway.config.platforms import PLATFORMS, PlatformSettings
 from gateway.config.values import (
     AddressOrOff,
@@ -18,50 +23,13 @@ from gateway.config.values import (
     Names,
     OrOff,
     PostgresUrl,
-    Secret,
     Section,
-    Tokens,
     Url,
     Zone,
-    one_of,
 )
 
-SECRET_MAPS = ("env", "headers")  # Settings that are mappings whose values may be secrets.
+SECRET_MAPS = ("env", "headers", "extra_headers", "extra_body")  # Their values may be secrets.
 SECRET_NAMES = ("api_key", "token", "webhook_secret", "url")
-
-
-def _provider_names() -> list[str]:
-    """The table's names as an error lists them, with a variant (`openai-codex`) after its base."""
-    names = list(PROVIDERS)
-
-    def position_of_base(name: str) -> int:
-        return next(position for position, base in enumerate(names) if name.startswith(base))
-
-    return sorted(names, key=position_of_base)
-
-
-Provider = Annotated[str, one_of("auto", *_provider_names()), Lower]
-SummaryProvider = Annotated[str, one_of("auto", *_provider_names(), "main"), Lower]
-# Written out, since importing `WIRES` would load httpx for commands that call no model.
-ApiMode = Literal[
-    "auto", "chat_completions", "anthropic_messages", "codex_responses", "codex_app_server"
-]
-
-
-class ModelSettings(Section):
-    """The `model` section: which model answers, and how it is reached."""
-
-    provider: Provider = "auto"
-    default: str | None = None
-    base_url: Url | None = None
-    api_key: Secret | None = Field(default=None, repr=False)
-    api_mode: Annotated[ApiMode, Lower] = "auto"
-    context_length: Tokens | None = None
-    vision: bool = True
-    stall_seconds: float = Field(default=90, gt=0)
-    fallbacks: Names = []
-    auth_url: Url = "https://auth.openai.com"
-    codex_command: str = "codex"
 
 
 class ChatSettings(Section):
@@ -151,32 +119,6 @@ class MemorySettings(Section):
     facts: bool = True
 
 
-class SummariserSettings(Section):
-    """The `auxiliary.compression` section: the model that writes summaries."""
-
-    model: str | None = None
-    provider: SummaryProvider = "auto"
-    base_url: Url | None = None
-    api_key: Secret | None = Field(default=None, repr=False)
-    context_length: Tokens | None = None
-    allow_small_context: bool = False
-
-
-class TranscriptionSettings(Section):
-    """The `auxiliary.transcription` section: the model that turns voice into text."""
-
-    model: str = "whisper-1"
-    base_url: Url | None = None
-    api_key: Secret | None = Field(default=None, repr=False)
-
-
-class AuxiliarySettings(Section):
-    """The `auxiliary` section: the models that work beside the main one."""
-
-    compression: SummariserSettings = SummariserSettings()
-    transcription: TranscriptionSettings = TranscriptionSettings()
-
-
 class CachingSettings(Section):
     """The `prompt_caching` section: the TTL of the provider's cache."""
 
@@ -184,9 +126,10 @@ class CachingSettings(Section):
 
 
 class _ModelSection(Section):
-    """The first section of `Settings`. It stands apart so that the platforms' can follow it."""
+    """The first sections of `Settings`. They stand apart so that the platforms' can follow."""
 
     model: ModelSettings = ModelSettings()
+    models: NamedModels = {}
 
 
 _platform_sections: dict[str, Any] = {
@@ -238,8 +181,7 @@ def _setting_variables() -> dict[str, tuple[str, str]]:
 
 # Environment variables that take precedence over config.yaml, each with its section and setting.
 VARIABLES = _setting_variables()
-# Environment variables that hold a key and are no setting: the providers', and then the tools' too.
-KEY_VARIABLES = [server.key_variable for server in PROVIDERS.values() if server.key_variable]
+# Environment variables that hold a key and are no setting: the providers' and the tools'.
 ALL_KEY_VARIABLES = [*KEY_VARIABLES, "BRAVE_API_KEY"]
 
 

@@ -56,7 +56,7 @@ class AttachmentReader:
         except ThreadkeepError as error:
             return unread(attachment, str(error))
         blind = model.endpoint.api_mode in ("embedded", APP_SERVER)
-        if blind or not self.config.settings.model.vision:
+        if blind or not model.endpoint.tuning.vision:
             return AttachmentContent(UNSEEN)
         return AttachmentContent(f"[Image: {attachment.name}]", image=picture)
 
@@ -85,9 +85,10 @@ class AttachmentReader:
                 "another server."
             )
         provider = "custom" if settings.base_url else "openai"
-        endpoint = Endpoint.of(provider, settings.model, settings.base_url or "", key or "")
+        endpoint = Endpoint.of(provider, base_url=settings.base_url or "", api_key=key or "")
+        model = settings.model or endpoint.server.transcriber
         file = attachment.name, await self._download(attachment, platform)
-        heard = await upload(endpoint, "/audio/transcriptions", file, {"model": settings.model})
+        heard = await upload(endpoint, "/audio/transcriptions", file, {"model": model})
         if not (text := str(heard.get("text") or "").strip()):
             raise ThreadkeepError("No words were heard in it.")
         return AttachmentContent("[That was a voice note, transcribed.]", spoken=text)

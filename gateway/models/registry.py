@@ -81,11 +81,10 @@ class ModelRegistry:
         known = self._models.get(endpoint)
         if known and not known.limits.provisional:
             return known
-        endpoint = replace(endpoint, stall_seconds=self._config.settings.model.stall_seconds)
         async with self._locks[endpoint]:
             known = self._models.get(endpoint)
             if known is None and endpoint.provider == "local":
-                window = self._configured_window(endpoint)
+                window = endpoint.tuning.context_length
                 self._models[endpoint] = await asyncio.to_thread(
                     self._load_embedded, endpoint, window
                 )
@@ -97,18 +96,11 @@ class ModelRegistry:
                 self._models[endpoint] = Model(endpoint, limits, clock=self._clock)
             return self._models[endpoint]
 
-    def _configured_window(self, endpoint: Endpoint) -> int | None:
-        if endpoint == self._main:
-            return self._config.settings.model.context_length
-        if endpoint == self._summary:
-            return self._config.settings.auxiliary.compression.context_length
-        return None
-
     async def _limits(self, endpoint: Endpoint) -> ModelLimits:
         """A model's limits. On the main server, an unknown window is `model.context_length`."""
-        limits = await discover(endpoint, self._configured_window(endpoint))
+        limits = await discover(endpoint, endpoint.tuning.context_length)
         neighbour = endpoint.base_url == self._main.base_url and endpoint != self._summary
-        usual = self._config.settings.model.context_length
+        usual = self._main.tuning.context_length
         if limits.source == "cautious default" and neighbour and usual:
             return replace(limits, window=usual, source="setting")
         return limits

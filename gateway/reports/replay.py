@@ -21,7 +21,8 @@ from gateway.config.home import Config
 from gateway.config.schema import LimitSettings
 from gateway.conversation.conversation import SYSTEM
 from gateway.envelopes import CONSOLE, Chat
-from gateway.models.endpoints import NoModel, main_endpoint
+from gateway.models.auto_provider import NoModel
+from gateway.models.endpoints import main_endpoint
 from gateway.models.registry import ModelRegistry, Say
 from gateway.plugins.engines import PluginSession, usable_engine
 from gateway.reports.recording import Recording

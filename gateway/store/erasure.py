@@ -84,8 +84,9 @@ def _reset_conversation(sql: Connection, conversation_id: int, chat: Chat) -> No
     """Leave the conversation blank, with `chat` as its only chat."""
     is_another = (chats.c.platform != chat.platform) | (chats.c.chat_id != chat.id)
     sql.execute(delete(chats).filter_by(conversation_id=conversation_id).where(is_another))
-    blank = {"session_id": None, "model": None, "audience": chat.audience}
-    sql.execute(update(conversations).filter_by(id=conversation_id).values(blank))
+    blank = {"session_id": None, "model": None, "reasoning_effort": None}
+    own = update(conversations).filter_by(id=conversation_id)
+    sql.execute(own.values(**blank, audience=chat.audience))
 
 
 def _find_groups(sql: Connection, identities: Collection[str]) -> list[int]:

@@ -55,7 +55,7 @@ class SpendingCaps:
             dollars = self._unlisted_price(spend)
         self._spent[payer] += dollars
         metrics.DOLLARS.labels(spend.purpose).inc(max(dollars, 0))
-        for kind, tokens in vars(spend.usage).items():
+        for kind, tokens in spend.usage.tokens.items():
             metrics.TOKENS.labels(kind.removesuffix("_tokens")).inc(max(tokens, 0))
         return usage.Charge(self._clock.now(), spend, payer, dollars)
 

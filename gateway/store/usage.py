@@ -30,7 +30,7 @@ class Charge(NamedTuple):
 
 
 _ADD = insert(usage)
-_TOKEN_COLUMNS = list(Usage.__dataclass_fields__)
+_TOKEN_COLUMNS = list(Usage().tokens)
 _PRICE_STEP = 8_000  # Prices change with a prompt's size only at multiples of this.
 
 
@@ -47,7 +47,7 @@ def add(sql: Connection, session: Session, calls: Iterable[Charge]) -> None:
             "cache_ttl": spend.cache_ttl,
             "payer": payer,
             "dollars": dollars,
-            **vars(spend.usage),
+            **spend.usage.tokens,
         }
         sql.execute(_ADD, row)
 

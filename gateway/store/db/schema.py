@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from gateway.store.db.rules import Custom, DeleteRows, Keep, Readdress, Reassign, declare
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -40,6 +40,7 @@ conversations = Table(
     Column("audience", Text, nullable=False),  # Whose memory it shares.
     # The id of the last message that has been read for facts.
     Column("remembered_through", Integer, nullable=False, default=0),
+    Column("reasoning_effort", Text),  # What /reasoning chose.
     sqlite_autoincrement=True,
     info=declare(
         erase=[
@@ -222,6 +223,7 @@ usage = Table(
     Column("cache_write_tokens", Integer, nullable=False),
     Column("payer", Text, nullable=False),  # An identity.
     Column("dollars", Float, nullable=False),  # As the caps count it.
+    Column("price_source", Text),  # Where that figure came from. Rows of format 0001 have none.
     Index("ix_usage_day", "at"),
     Index("ix_usage_conversation", "conversation_id", "lineage_id"),
     info=declare(

@@ -6,8 +6,8 @@ import pytest
 
 from agent.providers.endpoint import APP_SERVER
 from agent.providers.model import WIRES
+from gateway.config.models import ApiMode
 from gateway.config.platforms import PLATFORMS
-from gateway.config.schema import ApiMode
 from tests.fakes.checkout import Checkout, python_listings
 from tests.support import threadkeep
 
@@ -19,7 +19,7 @@ def acme(model, tmp_path, monkeypatch):
     [row] = python_listings("adding-a-provider.md")
     row = row.replace("https://api.acme.example", model.url)
     checkout = Checkout(tmp_path / "checkout", monkeypatch)
-    checkout.add_row("agent/providers/endpoint.py", "PROVIDERS", row)
+    checkout.add_row("agent/providers/servers.py", "PROVIDERS", row)
     model.keys = {KEY}
 
 

@@ -7,8 +7,9 @@ import pytest
 
 from agent.compaction.budget import CompactionPolicy, compute_budget
 from agent.errors import ThreadkeepError
-from agent.providers.endpoint import PROVIDERS, Endpoint
+from agent.providers.endpoint import Endpoint
 from agent.providers.routes import can_compact_on_server, is_autoraised
+from agent.providers.servers import PROVIDERS
 from agent.providers.windows import offline_limits
 from tests.fakes.models import KEY, Fail, Say, call
 from tests.support import ROUTES, configure, open_desk, prose, query
