@@ -16,11 +16,14 @@ class Cure(Enum):
 
     CHECK_KEY = "Check the key."
     CHECK_MODEL = "Check the model's name and the server's address."
+    CHOOSE_MODEL = "Choose another model."
+    NAME_MODEL = "Name the model."
     LOG_IN = "Log in to ChatGPT."
     LOG_IN_AGAIN = "Log in again."
     INSTALL_LOCAL = "Install it, or use a hosted model."
     COMPACT = "Compact the conversation."
     COMPACT_OR_RESTART = "Compact it, or start afresh."
+    LEAVE_BEHIND = "If the next one is refused too, start afresh or choose another model."
     SPLIT_TASK = "If the task is large, try it in smaller parts, or with a larger model."
 
     def __str__(self) -> str:

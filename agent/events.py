@@ -13,6 +13,18 @@ class TextDelta:
 
 
 @dataclass(frozen=True)
+class TextWithdrawn:
+    """The text that has been streamed since the last step is void."""
+
+
+@dataclass(frozen=True)
+class Said:
+    """Text for the user from a reply that also calls tools. The reply is stored next."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Retrying:
     """The request is about to be sent again. Any text streamed so far is void."""
 
@@ -41,7 +53,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class Finished:
-    """The end of a turn. The host stores `message`, and delivers `text`."""
+    """The end of a turn. The host stores `message`, and delivers `text` unless it is empty."""
 
     message: Message
     text: str
@@ -75,7 +87,17 @@ class Failed:
 
 
 Outcome = Compacted | Skipped | Failed
-Event = TextDelta | Retrying | ToolStarted | StepDone | Compacted | Notice | Finished
+Event = (
+    TextDelta
+    | TextWithdrawn
+    | Said
+    | Retrying
+    | ToolStarted
+    | StepDone
+    | Compacted
+    | Notice
+    | Finished
+)
 
 
 @dataclass(frozen=True)

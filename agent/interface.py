@@ -6,13 +6,11 @@ from typing import Protocol
 from agent.context.context import Context
 from agent.context.scheduler import CompactionScheduler
 from agent.events import Event, Finished, Outcome
-from agent.messages import note
+from agent.messages import note, text_of
 from agent.providers.wire import Reply
 
-_STOP_NOTES = {
-    "length": "[The reply stops here: it reached the model's output limit.]",
-    "refusal": "[The model declined to go on.]",
-}
+_CUT_OFF = "[The reply stops here: it reached the model's output limit.]"
+_EMPTY = "[The model gave an empty reply.]"
 
 
 class Agent(Protocol):
@@ -40,13 +38,15 @@ class Agent(Protocol):
 GetAgent = Callable[[], Awaitable[Agent]]  # For what has to ask again once the model has changed.
 
 
-def finish_turn(reply: Reply, said: str) -> Finished:
+def finish_turn(reply: Reply, said: str = "") -> Finished:
     """The event that ends a turn with this reply.
 
-    `said` is the turn's latest text. Some models say their piece beside a tool call, and then
-    have nothing to add.
+    `said` is what the user has last been sent in this turn. Some models say their piece beside a
+    tool call, and then repeat it or have nothing to add.
     """
-    text = "\n\n".join(filter(None, [said, _STOP_NOTES.get(reply.stop)]))
-    text = text or "[The model gave an empty reply.]"
-    is_usable = reply.text.strip() and not reply.calls
-    return Finished(reply.message if is_usable else note("assistant", text), text)
+    answer = text_of(reply.message).strip()
+    new = "" if answer == said else answer
+    text = "\n\n".join(filter(None, [new, _CUT_OFF if reply.stop == "length" else ""]))
+    if not (text or said):
+        text = _EMPTY
+    return Finished(reply.message if answer else note("assistant", text or said), text)

@@ -12,15 +12,19 @@ from agent.context.context import Context
 from agent.context.drafts import Drafts, LocalDrafts
 from agent.context.edits import ViewRepairer, rewrite_view
 from agent.context.options import AgentOptions
+from agent.context.refusals import withdraw_turn
 from agent.context.scheduler import CompactionScheduler, Engine
 from agent.engines.plugin_engine import PluginEngine, PluginInstance
+from agent.errors import Cure
 from agent.events import (
     Compacted,
     Event,
     Finished,
     Notice,
     Outcome,
+    Said,
     StepDone,
+    TextWithdrawn,
     ToolStarted,
     events_for,
 )
@@ -29,6 +33,7 @@ from agent.history.reasoning import strip_reasoning
 from agent.history.repair import repair, unanswered_calls
 from agent.interface import finish_turn
 from agent.messages import ToolCall, calls_of, is_checkpoint, note, text_of
+from agent.nudges import nudge_for, without_failed_call
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.wire import Reply, Usage
 from agent.session.loop_guard import LoopGuard
@@ -39,6 +44,9 @@ log = logging.getLogger(__name__)
 
 _PAGE_FOOTER = 200  # Characters that a tool may add to a full page.
 _MAX_RECOVERIES = 6
+_DECLINED = "The model, or its provider's content filter, declined to go on"
+_WITHDRAWN = "That exchange has left the model's view, so your next message is judged without it."
+_NOT_ANSWERED = "[Not answered.]"
 _CUT_CALL = ToolResult.error(
     "The reply was cut off inside this call, so it did not run. Send less."
 )
@@ -47,6 +55,10 @@ _CUT_CALL = ToolResult.error(
 def reset_turn(transcript: Transcript) -> None:
     """Forget how far the turn has come. A host calls this for a turn that it will not resume."""
     transcript.state.loop_guard = LoopGuard()
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 class LoopAgent:
@@ -103,31 +115,41 @@ class LoopAgent:
 
         said = ""
         while True:
-            async with aclosing(self._ask_model()) as events:
+            async with aclosing(self._get_reply()) as events:
                 async for event in events:
                     if isinstance(event, Reply):
                         reply = event
                     else:
                         yield event
-            said = text_of(reply.message).strip() or said
-            if finished := self._end_after(reply, said):
+            if finished := await self._end_after(reply, said):
                 reset_turn(self._transcript)
                 yield finished
                 return
 
             await self.scheduler.look_ahead()
+            if (text := text_of(reply.message).strip()) not in ("", said):
+                said = text
+                yield Said(text)
             async with aclosing(self._run_calls(reply)) as started:
                 async for each in started:
                     yield each
             yield StepDone()
 
-    def _end_after(self, reply: Reply, said: str) -> Finished | None:
+    async def _end_after(self, reply: Reply, said: str) -> Finished | None:
         """The turn's end, unless this reply's calls are to run."""
-        if not reply.calls or reply.stop == "refusal":
+        text = text_of(reply.message).strip()
+        if reply.stop == "refusal":
+            await withdraw_turn(self.context)
+            why = reply.explanation or _DECLINED
+            told = _paragraphs(text, f"[{why.rstrip('.')}. {_WITHDRAWN} {Cure.LEAVE_BEHIND}]")
+            return Finished(note("assistant", _NOT_ANSWERED), told)
+        if not reply.calls:
             return finish_turn(reply, said)
         self._loop_guard.steps += 1
-        reason = self._loop_guard.reason_to_stop(self.context.options.limits)
-        return Finished(note("assistant", reason), reason) if reason else None
+        if reason := self._loop_guard.reason_to_stop(self.context.options.limits):
+            told = _paragraphs("" if text == said else text, reason)
+            return Finished(note("assistant", told), told)
+        return None
 
     @property
     def _loop_guard(self) -> LoopGuard:
@@ -146,6 +168,22 @@ class LoopAgent:
             self._plugin.report_usage(usage)
         return self.context.note_usage(usage)
 
+    async def _get_reply(self) -> AsyncGenerator[Event | Reply, None]:
+        """A reply to act on. One that is neither an answer nor a call is asked for again."""
+        for is_last_try in (False, True):
+            async with aclosing(self._ask_model()) as events:
+                async for event in events:
+                    if isinstance(event, Reply):
+                        reply = event
+                    else:
+                        yield event
+            nudge = nudge_for(reply, self.context.schemas)
+            if is_last_try or not nudge:
+                break
+            yield TextWithdrawn()
+            await self._transcript.append(*nudge)
+        yield without_failed_call(reply) if self.context.schemas else reply
+
     async def _ask_model(self) -> AsyncGenerator[Event | Reply, None]:
         """One model call, with the compactions and repairs that it takes to get a reply."""
         await self._transcript.permit_call()
@@ -161,6 +199,10 @@ class LoopAgent:
                         yield each
                 return
             except ProviderError as error:
+                yield TextWithdrawn()
+                if error.kind is ErrorKind.FILTERED:
+                    yield Reply("", stop="refusal", explanation=str(error))
+                    return
                 if recoveries == _MAX_RECOVERIES:
                     raise
                 outcome = await self._recover(error)
@@ -172,8 +214,9 @@ class LoopAgent:
         async with aclosing(model.stream(self.context.request())) as events:
             async for event in events:
                 if isinstance(event, Reply):
-                    if warning := self.observe(event.usage):
-                        yield Notice(warning)
+                    warning = self.observe(event.usage)
+                    for text in filter(None, [warning, *self.context.take_notices()]):
+                        yield Notice(text)
                     if is_checkpoint(event.message):
                         self.context.note_checkpoint()
                 yield event

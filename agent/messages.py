@@ -94,6 +94,7 @@ class Message(TypedDict, total=False):
     recalled: str  # Quotations from compacted messages, shown after the text.
     brief: str  # A tool's one-line account of its result.
     is_error: bool
+    refused: bool  # A content filter has refused it, so no model is shown it again.
     full_length: int  # On a stand-in: how many characters the original has.
     clipped: bool  # On a stand-in: it shows the start and end of a message too large to fit.
     summary: SummaryData

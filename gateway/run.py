@@ -10,7 +10,7 @@ from agent.auxiliary_client import use_default_summariser
 from agent.clock import REAL_TIME, Clock
 from agent.compaction.summary import Summariser
 from agent.context.drafts import LocalDrafts
-from agent.providers.http import close_connections
+from agent.providers.connections import close_connections
 from gateway.access.approvals import Approvals
 from gateway.access.gate import Gate
 from gateway.commands.runner import CommandRunner
@@ -165,6 +165,7 @@ def _build_dispatcher(services: Services, conversations: ConversationCache) -> D
         services.gate,
         parts={
             Config: config,
+            ModelRegistry: services.models,
             Clock: clock,
             Database: database,
             IndexRepair: services.index,

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from agent.providers.http import close_connections
+from agent.providers.connections import close_connections
 from agent.tokens import TOKENIZER, Tokenizer, estimate_tokens_rough
 from agent.tools.sandbox import working_sandbox
 from gateway.config.home import Home

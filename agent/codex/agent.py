@@ -86,11 +86,12 @@ class CodexAgent:
         for is_last_try in (False, True):
             try:
                 thread = await self._open_thread()
-                turn = thread.turn(self._next_input(), self._options.model.endpoint)
+                endpoint = self._options.model.endpoint
+                turn = thread.turn(self._next_input(), endpoint, self._options.reasoning_effort)
                 async with aclosing(self._follow(turn, "reply")) as events:
                     async for each in events:
                         if isinstance(each, Reply):
-                            yield finish_turn(each, each.text.strip())
+                            yield finish_turn(each)
                         else:
                             yield each
                 return

@@ -13,6 +13,7 @@ from agent.events import Notice, Retrying, TextDelta, ToolStarted
 from agent.messages import Json, tool_call
 from agent.providers.endpoint import CODEX_CHOOSES, Endpoint
 from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.tuning import Effort
 from agent.providers.wire import Reply, Usage
 from agent.tools.registry import Approve, ToolError, ToolRegistry
 
@@ -95,9 +96,13 @@ class CodexThread:
             opened = await process.request("thread/start", dynamicTools=offered, **options)
         return cls(process, opened["thread"]["id"], tools, approve)
 
-    def turn(self, text: str, endpoint: Endpoint) -> AsyncGenerator[CodexEvent, None]:
-        content = [{"type": "text", "text": text}]
-        return self._run("turn/start", input=content, **_model_option(endpoint))
+    def turn(
+        self, text: str, endpoint: Endpoint, effort: Effort | None = None
+    ) -> AsyncGenerator[CodexEvent, None]:
+        options = _model_option(endpoint)
+        if effort := effort or endpoint.tuning.reasoning_effort:
+            options["effort"] = effort
+        return self._run("turn/start", input=[{"type": "text", "text": text}], **options)
 
     def compact(self) -> AsyncGenerator[CodexEvent, None]:
         return self._run("thread/compact/start")
@@ -215,7 +220,7 @@ class CodexThread:
     def _as_reply(self, turn: Json) -> Reply:
         if turn["status"] != "completed":
             raise _as_error(turn.get("error") or {"message": f"the turn was {turn['status']}"})
-        return Reply(self._texts[-1] if self._texts else "")
+        return Reply("\n\n".join(filter(None, self._texts)))
 
 
 def _model_option(endpoint: Endpoint) -> Json:

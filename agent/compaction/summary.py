@@ -9,7 +9,7 @@ from agent.compaction import prompts
 from agent.compaction.boundaries import Plan
 from agent.compaction.job import CompactionJob
 from agent.messages import Message, full_text, note
-from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.errors import OUTAGES, ErrorKind, ProviderError
 from agent.providers.model import Model
 from agent.providers.pricing import Payer, Purpose, Spend
 from agent.providers.wire import Reply, Request
@@ -17,12 +17,10 @@ from agent.redaction import redact
 
 _HEADING = re.compile(r"^\s*(#{1,4} |\*\*)\S", re.MULTILINE)
 _ACTIVE_TASK = re.compile(r"^## Active Task\b.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)
-_THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _MIN_PROSE_CHARS = 200  # For a summary that has no headings.
 _REASONING_TOKENS = 4_000  # Added to the output limit, which a model's thinking counts against.
 _MAX_INPUT_SHARE = 0.75  # Of the room in the window, as the summariser's tokenizer is not ours.
 _MIN_CHUNK_TOKENS = 100
-_OUTAGES = (ErrorKind.TRANSIENT, ErrorKind.AUTH, ErrorKind.QUOTA, ErrorKind.NOT_FOUND)
 _MAX_QUOTED_CHARS = 120
 _RETRY_TIMEOUT = 5  # Seconds spent retrying a failing server before the back-off takes over.
 
@@ -36,7 +34,7 @@ class SummaryFailed(Exception):
         # Whether asking the same model with less to read might work.
         self.fixable = error is None or error.kind is ErrorKind.OVERFLOW
         # Whether the model is out of reach, so that no other request to it would work either.
-        self.outage = error is not None and error.kind in _OUTAGES
+        self.outage = error is not None and error.kind in OUTAGES
         self.retry_after = error.retry_after if error else None
 
 
@@ -215,9 +213,9 @@ class _Attempt:
     def _accept(self, reply: Reply) -> str:
         """Return the summary in a reply, or raise `SummaryFailed` if it holds none.
 
-        Secrets are masked. Inline thinking is removed, and so is an Active Task: code writes that.
+        Secrets are masked. An Active Task is removed, since code writes that.
         """
-        text = _ACTIVE_TASK.sub("", _THINKING.sub("", reply.text)).strip()
+        text = _ACTIVE_TASK.sub("", reply.text).strip()
         if reply.calls:
             raise SummaryFailed("the model called a tool instead")
         if reply.stop == "length":

@@ -8,7 +8,7 @@ from agent.compaction.budget import Budget, compute_budget, largest_fixed
 from agent.compaction.job import Snapshot
 from agent.context.options import AgentOptions
 from agent.history.system_prompt import first_block
-from agent.messages import Message
+from agent.messages import Json, Message
 from agent.providers.endpoint import APP_SERVER
 from agent.providers.errors import ProviderError
 from agent.providers.pricing import Spend
@@ -58,7 +58,16 @@ class Context:
     def set_tools(self, tools: Sequence[Tool]) -> None:
         """Offer other tools. That starts a new prefix, so it belongs right after a compaction."""
         self.tools = ToolRegistry([*tools, *self._engine_tools])
-        self.tool_tokens = estimate_tools_tokens_rough(self.tools.schemas)
+        self._tool_tokens = estimate_tools_tokens_rough(self.tools.schemas)
+
+    @property
+    def schemas(self) -> list[Json]:
+        """The tools that requests offer."""
+        return self.tools.schemas if self.options.model.takes_tools else []
+
+    @property
+    def tool_tokens(self) -> int:
+        return self._tool_tokens if self.options.model.takes_tools else 0
 
     # Measuring
 
@@ -77,11 +86,18 @@ class Context:
         return self._budget
 
     def _current_budget_inputs(self) -> object:
-        return self.transcript.messages[:1], self.tool_tokens, self._meter.window
+        return self.transcript.messages[:1], self.tool_tokens, self._window
+
+    @property
+    def _window(self) -> int:
+        """The window that this session has seen, or else the model's, within any allowance."""
+        limits = self.options.model.limits
+        window = self._meter.window or limits.window
+        return min(window, limits.window) if limits.source == "allowance" else window
 
     def _compute_budget(self) -> Budget:
         model = self.options.model
-        window = self._meter.window or model.limits.window
+        window = self._window
         summary_model = self.options.summary_model
         summariser_window = summary_model.limits.window if summary_model else None
         return compute_budget(
@@ -125,13 +141,15 @@ class Context:
     def request(self) -> Request:
         window = self.budget.window
         room = window - self.tokens
+        longest_reply = self.options.model.endpoint.tuning.max_tokens or window // 4
         return Request(
             self.transcript.messages[:],
-            self.tools.schemas,
-            max_tokens=max(min(room * 3 // 4, window // 4), 1),
+            self.schemas,
+            max_tokens=max(min(room * 3 // 4, longest_reply), 1),
             cache_ttl=self.cache_ttl,
             session=self.transcript.lineage_id,
             compact_at=self.server_compacts_at,
+            reasoning_effort=self.options.reasoning_effort,
         )
 
     @property
@@ -173,15 +191,24 @@ class Context:
         endpoint = self.options.model.endpoint
         ttl = self.cache_ttl
         self.transcript.record(Spend.at(endpoint, "reply", usage, ttl))
+        if usage.estimated:
+            return None
         self._cache.record(usage, ttl, self.options.clock.now())
         window = self._meter.report(usage.prompt_tokens, self.transcript.messages)
-        if not window or endpoint.server.name != "custom" or not self._shrink_window(window):
+        if not window or not endpoint.server.self_hosted or not self._shrink_window(window):
             return None
         return (
             f"The model server keeps only about {window:,} tokens and drops the rest without "
             "saying so. I will work within that from now on. For more, raise the server's context "
             "length (in Ollama, OLLAMA_CONTEXT_LENGTH)."
         )
+
+    def take_notices(self) -> list[str]:
+        """The model's notices that this chat has not been given yet. They then count as given."""
+        given = self.transcript.state.notices.given
+        new = {key: text for key, text in self.options.model.notices.items() if key not in given}
+        given += new
+        return list(dict.fromkeys(new.values()))
 
     def note_overflow(self, error: ProviderError) -> None:
         """The server refused a request as too large. Learn from any figures that it gave."""

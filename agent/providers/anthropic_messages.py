@@ -1,57 +1,53 @@
 """The Anthropic Messages protocol."""
 
 import hashlib
-import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from agent.events import TextDelta
-from agent.messages import Json, Message, ProviderData, ToolCall, arguments_of, calls_of, tool_call
+from agent.messages import Json, Message, ToolCall, arguments_of, calls_of
 from agent.prompt_caching import apply_anthropic_cache_control
+from agent.providers.anthropic_reply import THINKING_TYPES, ReplyBuilder
+from agent.providers.body import finish_body
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.http import cut_short_error, post_stream
 from agent.providers.wire import (
     NO_TEXT,
-    Reply,
     Request,
-    Stop,
     Stream,
-    Usage,
     own_data,
     shown_text,
     text_parts,
 )
 
-_THINKING_TYPES = ("thinking", "redacted_thinking")
 # Thinking is bound to the messages before it. These two ask the server to drop, and not refuse,
 # a block whose earlier messages have changed.
 _BINDING_BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 _DROP_MISMATCHED = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-}
+# Models up to version 4.5 take a budget of tokens for thinking in place of an effort.
+_TAKES_BUDGET = re.compile(r"claude-(3|\w+-4(-[015]\b|\.[015]\b|-20|$))")
+_BUDGETS = {"minimal": 1_024, "low": 2_048, "medium": 8_192}
+_MIN_BUDGET = 1_024
 
 
 async def stream(endpoint: Endpoint, request: Request) -> Stream:
     """Send the request, and yield its text as it comes and then the whole reply."""
     body = request_body(endpoint, request)
-    builder = _ReplyBuilder()
-    headers = _BINDING_BETA if "thinking" in body else {}
+    builder = ReplyBuilder()
+    headers = _BINDING_BETA if "block_binding" in body.get("thinking", {}) else {}
     async with post_stream(endpoint, "/messages", body, headers) as events:
         async for event in events:
             if text := builder.add(event):
                 yield TextDelta(text)
+        reply = builder.reply(endpoint)
     if not builder.stop_reason:
         raise cut_short_error(endpoint)
     if builder.stop_reason == "schema_enforcement_failed":
         raise ProviderError(
             ErrorKind.TRANSIENT, "The model wrote a tool call that broke its schema."
         )
-    yield builder.reply(endpoint)
+    yield reply
 
 
 def request_body(endpoint: Endpoint, request: Request) -> Json:
@@ -66,6 +62,7 @@ def request_body(endpoint: Endpoint, request: Request) -> Json:
         "max_tokens": request.max_tokens,
         "stream": True,
         "messages": _to_turns(messages[1:] if system else messages, endpoint),
+        **_effort_fields(endpoint.model, request),
     }
     if system:
         body["system"] = system
@@ -75,8 +72,22 @@ def request_body(endpoint: Endpoint, request: Request) -> Json:
             for t in request.tools
         ]
     if any(own_data(message, endpoint).get("stale") for message in messages):
-        body["thinking"] = _DROP_MISMATCHED
-    return body
+        body["thinking"] = _DROP_MISMATCHED | body.get("thinking", {})
+    return finish_body(body, endpoint, request)
+
+
+def _effort_fields(model: str, request: Request) -> Json:
+    effort = request.reasoning_effort
+    if effort is None:
+        return {}
+    if effort == "none":
+        return {"thinking": {"type": "disabled"}}
+    if not _TAKES_BUDGET.search(model):
+        level = "low" if effort == "minimal" else effort
+        return {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}}
+    most = request.max_tokens * 3 // 4  # The answer needs room too.
+    budget = min(_BUDGETS.get(effort, most), most)
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}} if most >= _MIN_BUDGET else {}
 
 
 def _to_turns(messages: Sequence[Message], endpoint: Endpoint) -> list[Json]:
@@ -140,7 +151,7 @@ def _add_cache_marker(blocks: list[Json], marker: Json) -> list[Json]:
     """A copy of the blocks, with the cache marker on the last one that can carry it."""
     marked = list(blocks)
     for position in reversed(range(len(blocks))):
-        if blocks[position]["type"] not in _THINKING_TYPES:
+        if blocks[position]["type"] not in THINKING_TYPES:
             marked[position] = blocks[position] | {"cache_control": marker}
             break
     return marked
@@ -151,66 +162,3 @@ def _safe_id(call_id: str) -> str:
     if re.fullmatch(r"[A-Za-z0-9_-]+", call_id):
         return call_id
     return f"toolu_{hashlib.sha256(call_id.encode()).hexdigest()[:24]}"
-
-
-@dataclass
-class _ReplyBuilder:
-    """A reply as it builds up from events. Blocks and their arguments are kept by index."""
-
-    blocks: dict[int, Json] = field(default_factory=dict)
-    arguments: dict[int, str] = field(default_factory=dict)
-    usage: Json = field(default_factory=dict)
-    stop_reason: str | None = None
-
-    def add(self, event: Json) -> str:
-        """Take in an event, and return any text that it adds."""
-        match event:
-            case {"type": "message_start", "message": {"usage": usage}}:
-                self.usage = usage
-            case {"type": "content_block_start", "index": index, "content_block": block}:
-                self.blocks[index] = block
-                return str(block.get("text", ""))
-            case {"type": "content_block_delta", "index": index, "delta": {"partial_json": piece}}:
-                self.arguments[index] = self.arguments.get(index, "") + piece
-            case {"type": "content_block_delta", "index": index, "delta": delta}:
-                for key in delta.keys() & {"text", "thinking", "signature"}:
-                    self.blocks[index][key] = self.blocks[index].get(key, "") + delta[key]
-                return str(delta.get("text", ""))
-            case {"type": "message_delta", "delta": delta}:
-                self.stop_reason = delta.get("stop_reason") or self.stop_reason
-                self.usage |= {k: v for k, v in event.get("usage", {}).items() if v is not None}
-        return ""
-
-    def reply(self, endpoint: Endpoint) -> Reply:
-        """The finished reply. Its prompt tokens include those that the cache read and wrote."""
-        calls = []
-        for index, block in self.blocks.items():
-            if block["type"] == "tool_use":
-                arguments = self.arguments.get(index) or json.dumps(block.get("input") or {})
-                calls.append(tool_call(block["id"], block["name"], arguments))
-                block["input"] = arguments_of(calls[-1]) or {}
-        read = self.usage.get("cache_read_input_tokens") or 0
-        written = self.usage.get("cache_creation_input_tokens") or 0
-        prompt = (self.usage.get("input_tokens") or 0) + read + written
-        return Reply(
-            text="".join(b["text"] for b in self.blocks.values() if b["type"] == "text"),
-            calls=calls,
-            stop=_STOPS.get(self.stop_reason or "", "end"),
-            usage=Usage(prompt, self.usage.get("output_tokens") or 0, read, written),
-            provider_data=self._provider_data(endpoint),
-        )
-
-    def _provider_data(self, endpoint: Endpoint) -> ProviderData | None:
-        """The blocks to send back with this reply, or None if it has no thinking.
-
-        They are exactly as they came, less any that the API would refuse to take back.
-        """
-        items = [
-            block
-            for block in self.blocks.values()
-            if (block["type"] != "thinking" or block.get("signature"))
-            and (block["type"] != "text" or block["text"].strip())
-        ]
-        if not any(block["type"] in _THINKING_TYPES for block in items):
-            return None
-        return {"issuer": endpoint.issuer, "items": items, "bound": True}

@@ -12,7 +12,8 @@ from typing import Any
 from agent.errors import Cure, ThreadkeepError
 from agent.events import TextDelta
 from agent.messages import Json
-from agent.providers.chat_completions import ReplyBuilder, to_wire
+from agent.providers.chat_completions import to_wire
+from agent.providers.chat_reply import ReplyBuilder
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import classify
 from agent.providers.model import Model

@@ -1,15 +1,17 @@
 """Every way a model call fails, given a kind once, here."""
 
-import json
 import math
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
 from agent.errors import Cure, ThreadkeepError
+from agent.providers import error_patterns as patterns
+from agent.providers.error_body import ErrorBody
 from agent.redaction import redact
 
 
@@ -18,16 +20,38 @@ class ErrorKind(Enum):
 
     TRANSIENT = auto()  # Worth sending again unchanged.
     CROWDED = auto()  # The server's one window is shared by all the requests that it has.
+    BAD_CALL = auto()  # The model wrote a tool call that its server could not read.
     ALTERNATION = auto()  # The chat template wants the roles to take turns.
+    NO_TOOLS = auto()  # The model cannot be offered tools.
     OVERFLOW = auto()  # The prompt is too large.
     OUTPUT_CAP = auto()  # The prompt is fine; the reply's allowance is too large.
     REASONING = auto()  # Replayed reasoning was refused.
     IMAGE = auto()  # An image was refused, or the model cannot see.
     COMPACTION = auto()  # The server will not compact for us.
+    FILTERED = auto()  # A content filter has refused the prompt or the reply.
     AUTH = auto()  # The key or the login was refused.
     QUOTA = auto()  # The credit or the spending limit is used up.
     NOT_FOUND = auto()  # There is no such model, or no such address.
-    REFUSED = auto()  # Anything else. Sending it again will not help.
+    UNTRUSTED = auto()  # The server's certificate does not check out.
+    REFUSED = auto()  # Anything else. Sending it again unchanged will not help.
+
+
+# The model is out of reach: no other request to it would work, though another model might.
+OUTAGES = (
+    ErrorKind.TRANSIENT,
+    ErrorKind.AUTH,
+    ErrorKind.QUOTA,
+    ErrorKind.NOT_FOUND,
+    ErrorKind.UNTRUSTED,
+)
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The tokens that a plan allows in a minute, and how many one request asked for."""
+
+    limit: int
+    requested: int
 
 
 class ProviderError(ThreadkeepError):
@@ -39,68 +63,29 @@ class ProviderError(ThreadkeepError):
         message: str,
         *,
         retry_after: float | None = None,
-        window: int | None = None,
-        prompt_tokens: int | None = None,
-        max_output: int | None = None,
+        complaint: str = "",
     ) -> None:
         super().__init__(redact(message))
         self.kind = kind
         self.retry_after = retry_after
-        self.window = window  # This and the next two are set only when the server stated them.
-        self.prompt_tokens = prompt_tokens
-        self.max_output = max_output
+        self.complaint = complaint  # All that the server said against the request's form.
+        # These are set only when the server stated them.
+        self.window: int | None = None
+        self.prompt_tokens: int | None = None
+        self.max_output: int | None = None
+        self.allowance: Allowance | None = None
 
-
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE)
-
-
-_OVERFLOW = _any_of(
-    r"context_length_exceeded|exceed_context_size|prompt is too long|request_too_large",
-    r"exceeds? the (available )?context|maximum (context|prompt) length|exceed context limit",
-    r"(longer|greater) than the context length|Trying to keep the first",
-    r"input token count.{0,20} exceeds|prompt token count of \d+ exceeds",
-    r"Prompt sequence length is greater than|context (window|length) (is |was )?exceeded",
-)
-# This, `_PROMPT` and `_MAX_OUTPUT` capture a number of tokens that the error states.
-_WINDOW = _any_of(
-    r"> (\d+) maximum",
-    r"maximum (?:context|prompt) length is (\d+)",
-    r'"n_ctx": (\d+)',
-    r"context length of only (\d+)",
-    r"tokens allowed \(?(\d+)",
-    r"context limit: \d+ \+ \d+ > (\d+)",
-    r"exceeds the limit of (\d+)",
-    r"sequence length is greater than (\d+)",
-)
-_PROMPT = _any_of(
-    r"too long: (\d+) tokens",
-    r'"n_prompt_tokens": (\d+)',
-    r"(?<!at least )\b(\d+) (?:in the messages|of text input|input tokens)",
-    r"messages resulted in (\d+)",
-    r"input token count \((\d+)",
-    r"context limit: (\d+) \+",
-)
-_OUTPUT_FIELD = _any_of(r"max_(completion_|output_)?tokens")
-_TOO_LARGE = _any_of(r"too large|maximum|at most|less than or equal|range|exceed")
-_MAX_OUTPUT = _any_of(
-    r"tokens: \d+ > (\d+)", r"at most (\d+)", r"\[1, (\d+)\]", r"or equal to `?(\d+)"
-)
-_REASONING = _any_of(
-    r"bound to a different conversation|invalid.{0,12}signature|signature.{0,30}(invalid|required)",
-    r"invalid_encrypted_content|thinking.{0,40}cannot be modified|block_binding",
-)
-_COMPACTION = _any_of(r"context_management|compact_threshold")
-_IMAGE = _any_of(r"\bimages?\b|image_url|input_image|\bvision\b|multi-?modal")
-_QUOTA = _any_of(r"insufficient_quota|spend_limit|usage_limit|usage limits|credit balance")
-_TRANSIENT = _any_of(r"overloaded|rate_limit|server_error|api_error|timeout|unavailable")
 
 _CURES: dict[ErrorKind, Cure | str] = {
     ErrorKind.AUTH: Cure.CHECK_KEY,
     ErrorKind.QUOTA: "Check the account's credit and spending limit.",
     ErrorKind.NOT_FOUND: Cure.CHECK_MODEL,
+    ErrorKind.BAD_CALL: "The model keeps writing broken tool calls. Ask again in other words.",
 }
-_MIN_REPLY_TOKENS = 256
+MIN_REPLY_TOKENS = 256
+_BAD_REQUEST = (None, 400, 422)
+_MAX_QUOTED_CHARS = 300
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3_600}
 
 
 def classify(
@@ -111,71 +96,92 @@ def classify(
     `server` is its label. `status` is None for an error that arrived inside a stream.
     """
     headers = headers or {}
-    text = body if isinstance(body, str) else json.dumps(body)
-    window = _find_number(_WINDOW, text)
-    prompt = _find_number(_PROMPT, text)
+    read = ErrorBody.read(body)
+    text = re.sub(r"(?<=\d),(?=\d{3})", "", read.text)  # Without thousands separators.
+    if status is None or status < 400:
+        status = read.status
     kind = _decide_kind(status, text, headers.get("x-should-retry"))
-    max_output = _find_number(_MAX_OUTPUT, text) if kind is ErrorKind.OUTPUT_CAP else None
-    if kind is ErrorKind.OVERFLOW and window and prompt and prompt + _MIN_REPLY_TOKENS <= window:
-        kind = ErrorKind.OUTPUT_CAP  # Some servers count the reply's allowance against the window.
-    said = " ".join(redact(_find_message(body)).split())[:300].rstrip(".")
-    cure = Cure.LOG_IN if (kind, server) == (ErrorKind.AUTH, "ChatGPT") else _CURES.get(kind, "")
+    said = " ".join(redact(read.message).split())[:_MAX_QUOTED_CHARS].rstrip(".")
     answered = f"answered {status}" if status else "answered"
-    return ProviderError(
+    retry_after = _read_retry_after(headers)
+    error = ProviderError(
         kind,
-        f"{server} {answered}: {said}. {cure}".rstrip(),
-        retry_after=_read_retry_after(headers),
-        window=window,
-        prompt_tokens=prompt,
-        max_output=max_output,
+        f"{server} {answered}: {said}. {_choose_cure(server, kind, text)}".rstrip(),
+        retry_after=_read_wait(text) if retry_after is None else retry_after,
+        complaint=text if status in (*_BAD_REQUEST, 404) else "",
     )
+    _add_figures(error, text)
+    return error
 
 
 def _decide_kind(status: int | None, text: str, should_retry: str | None) -> ErrorKind:
     """The kind of the first rule that applies. An error may match several, so order matters."""
+    is_bad_request = status in _BAD_REQUEST
+    overflows = status != 429 and patterns.OVERFLOW.search(text)
+    per_minute = patterns.PER_MINUTE.search(text)
+    is_over_allowance = per_minute and int(per_minute["requested"]) > int(per_minute["limit"])
+    names_output_limit = patterns.OUTPUT_FIELD.search(text)
     rules = [
-        (ErrorKind.QUOTA, status == 402 or _QUOTA.search(text)),
-        (ErrorKind.AUTH, status in (401, 403)),
-        (ErrorKind.ALTERNATION, "roles must alternate" in text),
-        (ErrorKind.CROWDED, "Context size has been exceeded" in text),
-        (ErrorKind.COMPACTION, status in (None, 400, 422) and _COMPACTION.search(text)),
-        (
-            ErrorKind.IMAGE,
-            status in (400, 404, 415, 422, 500)
-            and _IMAGE.search(text)
-            and not _OVERFLOW.search(text),
-        ),
-        (ErrorKind.OVERFLOW, status == 413 or (status != 429 and _OVERFLOW.search(text))),
-        (ErrorKind.REFUSED, should_retry == "false" and status != 400 and status != 404),
-        (
-            ErrorKind.TRANSIENT,
-            should_retry == "true" or status in (408, 409, 429) or (status or 0) >= 500,
-        ),
-        (ErrorKind.REASONING, _REASONING.search(text)),
-        (ErrorKind.OUTPUT_CAP, _OUTPUT_FIELD.search(text) and _TOO_LARGE.search(text)),
-        (ErrorKind.NOT_FOUND, status == 404),
-        (
-            ErrorKind.TRANSIENT,
-            status is None and (_TRANSIENT.search(text) or "invalid" not in text),
-        ),
+        (ErrorKind.OUTPUT_CAP, is_over_allowance and per_minute and per_minute["output"]),
+        (ErrorKind.OVERFLOW, is_over_allowance),
+        (ErrorKind.QUOTA, status == 402 or patterns.QUOTA.search(text)),
+        (ErrorKind.FILTERED, status not in (401, 404, 429) and patterns.FILTERED.search(text)),
+        (ErrorKind.NOT_FOUND, status in (None, 400, 403, 422) and patterns.NOT_FOUND.search(text)),
+        (ErrorKind.AUTH, status in (401, 403) or patterns.WORKSPACE.search(text)),
+        (ErrorKind.AUTH, is_bad_request and patterns.AUTH.search(text)),
+        (ErrorKind.REFUSED, patterns.NEEDS_RESPONSES.search(text)),
+        (ErrorKind.ALTERNATION, patterns.ALTERNATION.search(text)),
+        (ErrorKind.CROWDED, patterns.CROWDED.search(text)),
+        (ErrorKind.BAD_CALL, patterns.BAD_CALL.search(text)),
+        (ErrorKind.REFUSED, is_bad_request and patterns.BAD_SCHEMA.search(text)),
+        (ErrorKind.NO_TOOLS, patterns.NO_TOOLS.search(text)),
+        (ErrorKind.COMPACTION, is_bad_request and patterns.COMPACTION.search(text)),
+        (ErrorKind.OVERFLOW, status == 413 or overflows),
+        (ErrorKind.NOT_FOUND, status in (404, 410) and patterns.NOT_FOUND.search(text)),
+        (ErrorKind.IMAGE, status in (*_BAD_REQUEST, 404, 415, 500) and patterns.IMAGE.search(text)),
+        (ErrorKind.REFUSED, should_retry == "false" and status not in (400, 404)),
+        (ErrorKind.TRANSIENT, should_retry == "true" or status in (408, 409, 429, 498)),
+        (ErrorKind.TRANSIENT, (status or 0) >= 500),
+        (ErrorKind.REASONING, patterns.REASONING.search(text)),
+        (ErrorKind.OUTPUT_CAP, names_output_limit and patterns.TOO_LARGE.search(text)),
+        (ErrorKind.NOT_FOUND, status in (404, 410)),
+        (ErrorKind.TRANSIENT, status is None and patterns.TRANSIENT.search(text)),
+        (ErrorKind.TRANSIENT, status is None and "invalid" not in text),
     ]
     return next((kind for kind, applies in rules if applies), ErrorKind.REFUSED)
 
 
-def _find_message(body: Any) -> str:
-    """The sentence in an error body, however deeply the server has nested it."""
-    match body:
-        case [first, *_]:
-            return _find_message(first)
-        case {"error": inner} | {"message": inner} | {"detail": inner} if inner:
-            return _find_message(inner)
-    return str(body or "no explanation")[:5_000]
+def _choose_cure(server: str, kind: ErrorKind, text: str) -> Cure | str:
+    if patterns.WORKSPACE.search(text):
+        return "Set `model.workspace_id` to the id of a workspace that the key may use."
+    if patterns.NEEDS_RESPONSES.search(text):
+        return "Set `model.api_mode` to codex_responses."
+    if (kind, server) == (ErrorKind.AUTH, "ChatGPT"):
+        return Cure.LOG_IN
+    return _CURES.get(kind, "")
+
+
+def _add_figures(error: ProviderError, text: str) -> None:
+    """Give the error the numbers of tokens that its text states."""
+    per_minute = patterns.PER_MINUTE.search(text)
+    if error.kind is ErrorKind.QUOTA:
+        error.max_output = _find_number(patterns.AFFORDABLE, text)
+    elif error.kind is ErrorKind.OUTPUT_CAP and per_minute:
+        error.max_output = int(per_minute["limit"])
+    elif error.kind is ErrorKind.OVERFLOW and per_minute:
+        error.allowance = Allowance(int(per_minute["limit"]), int(per_minute["requested"]))
+    elif error.kind in (ErrorKind.OUTPUT_CAP, ErrorKind.OVERFLOW):
+        error.window = _find_number(patterns.WINDOW, text)
+        error.prompt_tokens = _find_number(patterns.PROMPT, text)
+        if error.kind is ErrorKind.OUTPUT_CAP:
+            error.max_output = _find_number(patterns.MAX_OUTPUT, text)
+        elif error.prompt_tokens and error.prompt_tokens + MIN_REPLY_TOKENS <= (error.window or 0):
+            error.kind = ErrorKind.OUTPUT_CAP  # The reply's allowance counts against this window.
 
 
 def _find_number(pattern: re.Pattern[str], text: str) -> int | None:
-    """The number that the pattern captures, read with or without thousands separators."""
-    found = pattern.search(re.sub(r"(?<=\d),(?=\d{3})", "", text))
-    return int(found[found.lastindex]) if found and found.lastindex else None
+    found = pattern.search(text)
+    return int(found[found.lastindex][:12]) if found and found.lastindex else None
 
 
 def _read_retry_after(headers: Mapping[str, str]) -> float | None:
@@ -189,3 +195,10 @@ def _read_retry_after(headers: Mapping[str, str]) -> float | None:
         except ValueError:
             return None
     return max(seconds, 0) if math.isfinite(seconds) else None
+
+
+def _read_wait(text: str) -> float | None:
+    """The seconds to wait by the error's own words."""
+    found = patterns.WAIT.search(text)
+    parts = patterns.WAIT_PART.findall(found[1]) if found else []
+    return sum(float(number) * _SECONDS[unit.lower()] for number, unit in parts) or None

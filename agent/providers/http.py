@@ -1,102 +1,64 @@
-"""HTTP for the wire protocols: shared connections, and errors that have kinds."""
+"""HTTP for the wire protocols. Every failure comes out as an error with a kind."""
 
 import asyncio
 import json
-import os
+import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 from urllib.parse import urlsplit
-from weakref import WeakKeyDictionary
 
 import httpx
-from httpx_sse import EventSource
 
-from agent.http import async_client
 from agent.messages import Json
+from agent.providers.connections import borrow_client
 from agent.providers.endpoint import Endpoint, Login
 from agent.providers.errors import ErrorKind, ProviderError, classify
+from agent.providers.sse import read_events
+
+log = logging.getLogger(__name__)
 
 _STREAM_TIMEOUT = httpx.Timeout(30, read=600, pool=None)  # A CPU can take minutes over a prompt.
 _LOOKUP_TIMEOUT = 10
-_POOL_SIZE = 8
-_MAX_CONNECTIONS = 512
-_MAX_CONNECTIONS_WITHOUT_SYSCONF = 128
 _CARRIES_TEXT = re.compile(r'"(content|text|delta)": ?"[^"]')
-_EVENT_STREAM = "text/event-stream"
-
-
-class _ConnectionPools:
-    """One event loop's HTTP clients, each a small pool, under one limit on connections.
-
-    httpx looks at all of a pool's connections for each request, so small pools are faster.
-    """
-
-    def __init__(self) -> None:
-        self.busy: dict[httpx.AsyncClient, int] = {}  # Requests in flight, by client.
-        self.slots = asyncio.Semaphore(_connection_limit())
-
-    def pick_client(self) -> httpx.AsyncClient:
-        """The first client that has room, or a new one."""
-        client = next((each for each, count in self.busy.items() if count < _POOL_SIZE), None)
-        return client or async_client()
-
-
-_pools: WeakKeyDictionary[asyncio.AbstractEventLoop, _ConnectionPools] = WeakKeyDictionary()
-
-
-def _connection_limit() -> int:
-    """How many requests may be in flight: at most half of the files that may be open."""
-    if not hasattr(os, "sysconf"):
-        return _MAX_CONNECTIONS_WITHOUT_SYSCONF
-    return min(os.sysconf("SC_OPEN_MAX") // 2, _MAX_CONNECTIONS)
-
-
-@asynccontextmanager
-async def _borrow_client() -> AsyncIterator[httpx.AsyncClient]:
-    """Wait for a free slot, and lend a client for one request."""
-    loop = asyncio.get_running_loop()
-    if loop not in _pools:
-        _pools[loop] = _ConnectionPools()
-    pools = _pools[loop]
-    async with pools.slots:
-        client = pools.pick_client()
-        pools.busy[client] = pools.busy.get(client, 0) + 1
-        try:
-            yield client
-        finally:
-            pools.busy[client] -= 1
-
-
-async def close_connections() -> None:
-    """Close the running event loop's connections to model servers."""
-    if pools := _pools.pop(asyncio.get_running_loop(), None):
-        for client in pools.busy:
-            await client.aclose()
 
 
 @asynccontextmanager
 async def post_stream(
     endpoint: Endpoint, path: str, body: Json, headers: Mapping[str, str] | None = None
 ) -> AsyncIterator[AsyncIterator[Json]]:
-    """POST, and give the server-sent events that come back."""
+    """POST, and give the events that come back.
+
+    The caller reads them inside the block, so that an event of an unforeseen form becomes an error
+    with a kind, as every other failure does.
+    """
     async with _client_for(endpoint) as client:
         request = client.build_request(
             "POST",
             endpoint.base_url + path,
             content=json.dumps(body, separators=(",", ":"), check_circular=False),
-            headers={**endpoint.headers, "content-type": "application/json", **(headers or {})},
+            headers=_stream_headers(endpoint, headers or {}),
             timeout=_STREAM_TIMEOUT,
         )
         async with aclosing(await _send(client, endpoint.login, request)) as response:
-            if response.is_success:  # The Codex backend does not always say what it sends.
-                response.headers.setdefault("content-type", _EVENT_STREAM)
-            if _EVENT_STREAM not in response.headers.get("content-type", ""):
+            if not response.is_success:
                 await response.aread()
                 raise _response_error(endpoint, response)
-            async with aclosing(_read_events(endpoint, response)) as events:
-                yield events
+            async with aclosing(_watch(endpoint, response)) as events:
+                try:
+                    yield events
+                except (TypeError, LookupError, AttributeError) as error:
+                    log.warning("A reply could not be read.", exc_info=True)
+                    raise _not_a_model_server(endpoint, response) from error
+
+
+def _stream_headers(endpoint: Endpoint, more: Mapping[str, str]) -> dict[str, str]:
+    """The endpoint's headers and a protocol's. One that both have, such as betas, lists both."""
+    headers = endpoint.headers | {"content-type": "application/json"}
+    for name, value in more.items():
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers
 
 
 async def _send(
@@ -114,31 +76,46 @@ async def _send(
     return await client.send(request, stream=True)
 
 
-async def _read_events(endpoint: Endpoint, response: httpx.Response) -> AsyncGenerator[Json, None]:
-    """Yield the stream's events as JSON, and raise on an error event or a stall.
+async def _watch(endpoint: Endpoint, response: httpx.Response) -> AsyncGenerator[Json, None]:
+    """Yield the response's events, and raise on an error event or a stall.
 
     The stall timeout runs only from the first text until its output item ends. A server may think
     for minutes before its first word, or in silence between items on the Responses API.
     """
-    frames = EventSource(response).aiter_sse()
     stall_timeout: float | None = None
-    while True:
-        async with asyncio.timeout(stall_timeout):
-            sse = await anext(frames, None)
-        if sse is None:
-            return
-        if not sse.data.strip():
-            continue
-        event = {"type": "done"} if sse.data.strip() == "[DONE]" else json.loads(sse.data)
-        if not isinstance(event, dict):
-            raise cut_short_error(endpoint)
-        if event.get("error") or event.get("type") == "error":
-            raise classify(endpoint.server.label, None, event)
-        if stall_timeout is None and _CARRIES_TEXT.search(sse.data):
-            stall_timeout = endpoint.stall_seconds
-        elif "output_item.done" in sse.event:
-            stall_timeout = None
-        yield event
+    is_empty = True
+    async with aclosing(read_events(response)) as events:
+        while True:
+            async with asyncio.timeout(stall_timeout):
+                event = await anext(events, None)
+            if event is None:
+                break
+            if failure := _failure_in(event):
+                raise classify(endpoint.server.label, None, failure)
+            if event.get("type") == "response.output_item.done":
+                stall_timeout = None
+            elif stall_timeout is None and _CARRIES_TEXT.search(json.dumps(event)):
+                stall_timeout = endpoint.stall_seconds
+            is_empty = False
+            yield event
+    if is_empty and "html" in response.headers.get("content-type", ""):
+        raise _not_a_model_server(endpoint, response)
+
+
+def _failure_in(event: Json) -> Json | None:
+    """The error that an event reports, wherever its server puts that."""
+    match event:
+        case {"type": "error"} | {"object": "error"}:
+            return event
+        case {"error": error} if error:
+            return event
+        case {"choices": [{"error": error}, *_]} | {"response": {"error": error}} if error:
+            return {"error": error}
+        case {"base_resp": {"status_code": code}} if code:
+            return event
+        case {"detail": _} | {"code": _, "msg": _} if "choices" not in event:
+            return event
+    return None
 
 
 def cut_short_error(endpoint: Endpoint) -> ProviderError:
@@ -148,18 +125,28 @@ def cut_short_error(endpoint: Endpoint) -> ProviderError:
     )
 
 
-async def fetch(
+async def fetch_or_empty(
     endpoint: Endpoint, url: str, body: Json | None = None, seconds: float = _LOOKUP_TIMEOUT
-) -> Any:
-    """GET some JSON, or POST if there is a body."""
+) -> Json:
+    """GET a JSON object, or POST if there is a body. It is empty if the server has no such page.
+
+    An outage is raised.
+    """
     async with _client_for(endpoint) as client:
-        response = await client.request(
+        request = client.build_request(
             "POST" if body else "GET", url, json=body, headers=endpoint.headers, timeout=seconds
         )
+        async with aclosing(await _send(client, endpoint.login, request)) as response:
+            await response.aread()
     found = _parse_body(response)
-    if not response.is_success or isinstance(found, str):
-        raise _response_error(endpoint, response)
-    return found
+    if not response.is_success:
+        error = _response_error(endpoint, response)
+        if error.kind is ErrorKind.TRANSIENT:
+            raise error
+        return {}
+    if isinstance(found, list):
+        return {"data": found}
+    return found if isinstance(found, dict) else {}
 
 
 async def upload(endpoint: Endpoint, path: str, file: tuple[str, bytes], fields: Json) -> Json:
@@ -182,19 +169,23 @@ def _response_error(endpoint: Endpoint, response: httpx.Response) -> ProviderErr
     """The error for a response that is a failure, or is not in the form that was asked for."""
     body = _parse_body(response)
     if response.status_code < 400 and not (isinstance(body, dict) and body.get("error")):
-        return ProviderError(
-            ErrorKind.REFUSED,
-            f"{_host(endpoint)} answered {response.status_code}, but not as a model server does. "
-            "Check `model.base_url` and `model.api_mode`.",
-        )
+        return _not_a_model_server(endpoint, response)
     return classify(endpoint.server.label, response.status_code, body, response.headers)
+
+
+def _not_a_model_server(endpoint: Endpoint, response: httpx.Response) -> ProviderError:
+    return ProviderError(
+        ErrorKind.REFUSED,
+        f"{_host(endpoint)} answered {response.status_code}, but not as a model server does. "
+        "Check `model.base_url` and `model.api_mode`.",
+    )
 
 
 def _parse_body(response: httpx.Response) -> Any:
     """The body as JSON, or as text if it is not JSON."""
     try:
         return response.json()
-    except ValueError:
+    except (ValueError, RecursionError):
         return response.text
 
 
@@ -207,7 +198,7 @@ def _host(endpoint: Endpoint) -> str:
 async def _client_for(endpoint: Endpoint) -> AsyncIterator[httpx.AsyncClient]:
     """Lend a client, and turn a failed connection or a broken stream into a `ProviderError`."""
     try:
-        async with _borrow_client() as client:
+        async with borrow_client() as client:
             yield client
     except httpx.RequestError as error:
         raise ProviderError(

@@ -8,12 +8,18 @@ from contextlib import aclosing, nullcontext
 from dataclasses import replace
 
 from agent.clock import REAL_TIME, Clock
-from agent.events import Retrying, TextDelta
+from agent.events import Retrying, TextDelta, TextWithdrawn
 from agent.providers import anthropic_messages, chat_completions, responses
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.inline_thinking import CLOSE, OPEN, lacks_opening_tag
+from agent.providers.listing import with_alternatives
+from agent.providers.reply_filter import StreamFilter, clean_reply
+from agent.providers.token_caps import TokenCaps
+from agent.providers.usage import estimate_usage
 from agent.providers.windows import ModelLimits
 from agent.providers.wire import Reply, Request, Wire
+from agent.providers.workarounds import NO_TOOLS, Workarounds
 
 log = logging.getLogger(__name__)
 
@@ -24,17 +30,17 @@ WIRES: dict[str, Wire] = {
     "codex_responses": responses.stream,
 }
 
-_MAX_RETRIES = 5
-_DEFAULT_OUTPUT_TOKENS = 16_384
-_MAX_OUTPUT_TOKENS = 32_000
-_MIN_OUTPUT_TOKENS = 128
+ModelEvent = TextDelta | TextWithdrawn | Retrying | Reply
+
+_MAX_RETRIES = {ErrorKind.TRANSIENT: 5, ErrorKind.CROWDED: 5, ErrorKind.BAD_CALL: 2}
+_MAX_CHANGES = 12  # To one request, for its server to take it.
 
 
 class Model:
     """A model that can be called, with retries.
 
-    It remembers what the server's errors teach it: a limit on the reply, that the roles have to
-    alternate, or that requests have to come one at a time.
+    It remembers what the server's errors teach it: what the server refuses (`Workarounds`), how
+    many tokens it allows (`TokenCaps`), or that requests have to come one at a time.
     """
 
     def __init__(
@@ -45,15 +51,34 @@ class Model:
         clock: Clock = REAL_TIME,
     ) -> None:
         self.endpoint = endpoint
-        self.limits = limits
+        self._caps = TokenCaps(endpoint, limits, clock)
+        self._workarounds = Workarounds.known(endpoint, limits)
         self._wire = wire or WIRES[endpoint.api_mode]
         self._clock = clock
-        self._alternating = False
+        self._starts_thinking = False  # Its replies begin inside a thinking tag.
         self._queue: asyncio.Lock | nullcontext[None] = nullcontext()
 
     @property
     def name(self) -> str:
         return self.endpoint.model
+
+    @property
+    def limits(self) -> ModelLimits:
+        return self._caps.limits
+
+    @property
+    def takes_tools(self) -> bool:
+        return not self.refuses(NO_TOOLS)
+
+    def refuses(self, thing: str) -> bool:
+        """Whether this is no longer sent. `Workarounds` says how things are named."""
+        return thing in self._workarounds.refused
+
+    @property
+    def notices(self) -> dict[str, str]:
+        """What its users should be told once, by subject: all that it has had to do without."""
+        about = {**self._workarounds.refused, **self._caps.notices}
+        return {f"{self.name} {subject}": text for subject, text in about.items() if text}
 
     def with_window(self, window: int) -> "Model":
         """The same model, treated as having another window."""
@@ -63,59 +88,101 @@ class Model:
         """Return the whole reply, for a caller that has no use for streaming."""
         return [event async for event in self.stream(request) if isinstance(event, Reply)][-1]
 
-    async def stream(self, request: Request) -> AsyncGenerator[TextDelta | Retrying | Reply, None]:
-        """Yield the text as it comes and then the whole reply, retrying what is worth retrying."""
-        output_cap = min(self.limits.max_output or _DEFAULT_OUTPUT_TOKENS, _MAX_OUTPUT_TOKENS)
-        request = replace(
-            request, max_tokens=min(request.max_tokens, output_cap), alternating=self._alternating
-        )
-        for attempt in range(_MAX_RETRIES + 1):
+    async def stream(self, request: Request) -> AsyncGenerator[ModelEvent, None]:
+        """Yield the answer's text as it comes, and then the whole reply.
+
+        A request that is refused for its form is changed and sent again at once. One that meets an
+        outage is sent again after a wait.
+        """
+        request = self._tune(request)
+        workarounds = self._workarounds
+        changes = retries = 0
+        while True:
             try:
-                async with self._queue, aclosing(self._wire(self.endpoint, request)) as events:
+                async with self._queue, aclosing(self._attempt(request, workarounds)) as events:
                     async for event in events:
                         yield event
                 return
             except ProviderError as error:
-                if attempt == _MAX_RETRIES:
-                    raise
-                if error.kind is ErrorKind.ALTERNATION and not request.alternating:
-                    self._alternating = True
-                    request = replace(request, alternating=True)
+                changed = self._change(request, workarounds, error)
+                if changed and changes < _MAX_CHANGES:
+                    request, workarounds = changed
+                    changes += 1
+                    yield TextWithdrawn()
                     continue
-                if error.kind is ErrorKind.OUTPUT_CAP:
-                    request = self._lower_output_cap(request, error)
-                    continue
-                if error.kind is ErrorKind.CROWDED and not isinstance(self._queue, asyncio.Lock):
-                    log.warning("%s From now on it gets one request at a time.", error)
-                    self._queue = asyncio.Lock()
-                delay = _retry_delay(error, attempt, request.retry_seconds)
-                log.warning("%s Trying again in %.1f s.", error, delay)
+                delay = await self._prepare_retry(error, retries, request.retry_seconds)
+                retries += 1
                 yield Retrying(str(error), delay)
             await self._clock.sleep(delay)
             request = replace(request, retry_seconds=request.retry_seconds - delay)
 
-    def _lower_output_cap(self, request: Request, error: ProviderError) -> Request:
-        """The request with a smaller `max_tokens`, after the server has refused its own.
+    def _tune(self, request: Request) -> Request:
+        """The request with the user's settings for this model, and within its limits."""
+        tuning = self.endpoint.tuning
+        return replace(
+            request,
+            max_tokens=min(request.max_tokens, self._caps.max_output),
+            temperature=tuning.temperature,
+            reasoning_effort=request.reasoning_effort or tuning.reasoning_effort,
+            extra_body=tuning.extra_body,
+        )
 
-        That is the limit that the server stated, which is remembered; or else three quarters of the
-        room that the prompt leaves; or else a quarter of what was asked for.
-        """
-        cap = request.max_tokens // 4
-        if error.max_output:
-            self.limits = replace(self.limits, max_output=error.max_output)
-            cap = error.max_output
-        elif error.window and error.prompt_tokens:
-            cap = (error.window - error.prompt_tokens) * 3 // 4
-        if cap >= request.max_tokens:
-            cap = request.max_tokens // 4
-        return replace(request, max_tokens=max(cap, _MIN_OUTPUT_TOKENS))
+    async def _attempt(
+        self, request: Request, workarounds: Workarounds
+    ) -> AsyncGenerator[ModelEvent, None]:
+        """Send the request once. Workarounds are remembered only when they have led to a reply."""
+        sent = workarounds.apply(request)
+        visible = StreamFilter(self._starts_thinking)
+        async with aclosing(self._wire(self.endpoint, sent)) as events:
+            async for event in events:
+                if isinstance(event, TextDelta):
+                    for delta in visible.add(event.text):
+                        yield delta
+                else:
+                    raw = event
+        self._remember(workarounds)
+        reply = clean_reply(self._with_opening_tag(raw), sent.tools)
+        if not reply.usage.prompt_tokens:
+            reply = replace(reply, usage=estimate_usage(sent, raw))
+        for rest in visible.finish(reply.text):
+            yield rest
+        yield reply
 
+    def _with_opening_tag(self, reply: Reply) -> Reply:
+        """Note if replies begin inside a thinking tag. If so, one cut off in it has no answer."""
+        if self._starts_thinking and reply.stop == "length" and CLOSE not in reply.text:
+            return replace(reply, text=OPEN + reply.text)
+        if reply.text:
+            self._starts_thinking = lacks_opening_tag(reply.text)
+        return reply
 
-def _retry_delay(error: ProviderError, attempt: int, retry_seconds: float) -> float:
-    """How long to wait before the next try. Raises the error if there should be none."""
-    delay = error.retry_after
-    if delay is None:
-        delay = 2**attempt * random.uniform(0.5, 1)
-    if error.kind not in (ErrorKind.TRANSIENT, ErrorKind.CROWDED) or delay > retry_seconds:
-        raise error
-    return delay
+    def _remember(self, workarounds: Workarounds) -> None:
+        if workarounds is self._workarounds:
+            return
+        for thing in workarounds.refused.keys() - self._workarounds.refused.keys():
+            log.warning("%s is no longer sent `%s`, which its server refuses.", self.name, thing)
+        self._workarounds |= workarounds
+
+    def _change(
+        self, request: Request, workarounds: Workarounds, error: ProviderError
+    ) -> tuple[Request, Workarounds] | None:
+        """What to try next if the error calls for another request, and not for the same again."""
+        if max_tokens := self._caps.lower(request.max_tokens, error):
+            return replace(request, max_tokens=max_tokens), workarounds
+        more = workarounds.after(error, workarounds.apply(request), self.endpoint)
+        return (request, more) if more else None
+
+    async def _prepare_retry(self, error: ProviderError, retries: int, seconds: float) -> float:
+        """Return how long to wait before the next try. Raise the error if there should be none."""
+        if error.kind is ErrorKind.NOT_FOUND and self.endpoint.api_mode in WIRES:
+            raise await with_alternatives(error, self.endpoint)
+        delay = error.retry_after
+        if delay is None:
+            delay = 2**retries * random.uniform(0.5, 1)
+        if retries >= _MAX_RETRIES.get(error.kind, 0) or delay > seconds:
+            raise error
+        if error.kind is ErrorKind.CROWDED and not isinstance(self._queue, asyncio.Lock):
+            log.warning("%s From now on it gets one request at a time.", error)
+            self._queue = asyncio.Lock()
+        log.warning("%s Trying again in %.1f s.", error, delay)
+        return delay

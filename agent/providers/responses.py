@@ -2,18 +2,19 @@
 
 from agent.events import TextDelta
 from agent.messages import Json, Message, calls_of, tool_call
+from agent.providers.body import finish_body
 from agent.providers.endpoint import Endpoint
-from agent.providers.errors import classify
 from agent.providers.http import cut_short_error, post_stream
 from agent.providers.routes import can_compact_on_server
+from agent.providers.usage import read_usage
 from agent.providers.wire import (
     NO_TEXT,
     Reply,
     Request,
     Stop,
     Stream,
-    Usage,
     from_checkpoint,
+    mend_arguments,
     own_data,
     shown_text,
 )
@@ -24,24 +25,26 @@ _MIN_OUTPUT_TOKENS = 16
 async def stream(endpoint: Endpoint, request: Request) -> Stream:
     """Send the request, and yield its text as it comes and then the whole reply."""
     items: list[Json] = []
-    final: Json | None = None
+    streamed = []
+    reply = None
     headers = {"session-id": request.session} if endpoint.login and request.session else {}
     async with post_stream(
         endpoint, "/responses", request_body(endpoint, request), headers
     ) as events:
         async for event in events:
-            match event.get("type"):
+            match event.get("type") or event.get("object"):
                 case "response.output_text.delta" | "response.refusal.delta":
-                    yield TextDelta(event["delta"])
+                    streamed.append(event.get("delta") or "")
+                    yield TextDelta(streamed[-1])
                 case "response.output_item.done":  # The copy in `added` can be partial.
                     items.append(event["item"])
-                case "response.completed" | "response.incomplete":
-                    final = event["response"]
-                case "response.failed":
-                    raise classify(endpoint.server.label, None, event["response"].get("error"))
-    if final is None:
+                case "response.completed" | "response.incomplete" | "response.done" | "response":
+                    final = event.get("response", event)
+                    output = max(items, final.get("output") or [], key=len)
+                    reply = _to_reply(output, "".join(streamed), final, endpoint)
+    if reply is None:
         raise cut_short_error(endpoint)
-    yield _to_reply(items or final.get("output") or [], final, endpoint)
+    yield reply
 
 
 def request_body(endpoint: Endpoint, request: Request) -> Json:
@@ -67,7 +70,9 @@ def request_body(endpoint: Endpoint, request: Request) -> Json:
         body["tools"] = [{"type": "function", "strict": False, **tool} for tool in request.tools]
     if request.session:
         body["prompt_cache_key"] = request.session
-    return body
+    if request.reasoning_effort:
+        body["reasoning"] = {"effort": request.reasoning_effort}
+    return finish_body(body, endpoint, request)
 
 
 def _to_items(message: Message, endpoint: Endpoint) -> list[Json]:
@@ -98,37 +103,40 @@ def _to_items(message: Message, endpoint: Endpoint) -> list[Json]:
     return [said, *called] if text or not calls else called
 
 
-def _to_reply(items: list[Json], final: Json, endpoint: Endpoint) -> Reply:
-    """The reply that the output items and the closing `response` object make up."""
-    texts = [
-        "".join(part.get("text") or part.get("refusal") or "" for part in item["content"])
-        for item in items
-        if item["type"] == "message"
-    ]
+def _to_reply(items: list[Json], streamed: str, final: Json, endpoint: Endpoint) -> Reply:
+    """The reply that the output items and the closing `response` object make up.
+
+    The text that was `streamed` counts if a relay has left it out of the items.
+    """
+    text = "\n\n".join(filter(None, map(_text_of_item, items)))
     calls = [
-        tool_call(item["call_id"], item["name"], item["arguments"] or "{}")
+        tool_call(
+            item.get("call_id") or item["id"], item["name"], mend_arguments(item["arguments"])
+        )
         for item in items
         if item["type"] == "function_call"
     ]
-    usage = final.get("usage") or {}
-    details = usage.get("input_tokens_details") or {}
     stop = _stop_reason(final)
     # Unencrypted reasoning is only a reference to a stored item, and nothing was stored.
-    replayable = stop == "end" and all(
-        item.get("encrypted_content") for item in items if item["type"] == "reasoning"
+    replayable = (
+        stop == "end"
+        and (text or not streamed)
+        and all(item.get("encrypted_content") for item in items if item["type"] == "reasoning")
     )
     return Reply(
-        text="\n\n".join(filter(None, texts)),
+        text=text or streamed,
         calls=calls,
         stop=stop,
-        usage=Usage(
-            usage.get("input_tokens") or 0,
-            usage.get("output_tokens") or 0,
-            details.get("cached_tokens") or 0,
-            details.get("cache_write_tokens") or 0,
-        ),
+        usage=read_usage(final.get("usage") or {}),
         provider_data={"issuer": endpoint.issuer, "items": items} if replayable else None,
     )
+
+
+def _text_of_item(item: Json) -> str:
+    content = item.get("content") if item["type"] == "message" else None
+    if isinstance(content, str):
+        return content
+    return "".join(part.get("text") or part.get("refusal") or "" for part in content or [])
 
 
 def _stop_reason(final: Json) -> Stop:

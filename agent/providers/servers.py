@@ -107,7 +107,7 @@ PROVIDERS = {
             "Nous Research",
             "https://inference-api.nousresearch.com/v1",
             "NOUS_API_KEY",
-            "Hermes-4-405B",
+            "deepseek/deepseek-v4-pro",  # Nous advises against its own Hermes models for tools.
             model_pattern=r"Hermes-",
             relayed=True,
         ),
@@ -175,7 +175,7 @@ PROVIDERS = {
             "Mistral",
             "https://api.mistral.ai/v1",
             "MISTRAL_API_KEY",
-            "mistral-medium-latest",
+            "mistral-large-latest",
             transcriber="voxtral-mini-latest",
             model_pattern=r"\w+[sx]tral-",
             refuses=("stream_options",),

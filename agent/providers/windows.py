@@ -1,25 +1,22 @@
 """Finding a model's window: the setting, else the server, else a catalogue, else caution."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 from urllib.parse import quote
 
-from agent.messages import Json
+from agent.providers import self_hosted
 from agent.providers.endpoint import APP_SERVER, Endpoint
-from agent.providers.errors import ErrorKind, ProviderError
-from agent.providers.http import fetch
+from agent.providers.errors import ProviderError
+from agent.providers.http import fetch_or_empty
+from agent.providers.listing import ListedModel, find_listed, list_models
 from agent.providers.routes import route_window
 
 CAUTIOUS_WINDOW = 32_000
 _CAUTIOUS_CODEX_WINDOW = 128_000
 
-Source = Literal["setting", "server", "catalogue", "cautious default"]
-
-# `max_tokens` is missing on purpose: it is the longest reply, not the window.
-_WINDOW_KEYS = ("max_input_tokens", "max_model_len", "context_length", "context_window")
-_OLLAMA_LOAD_TIMEOUT = 120
-_OLLAMA_MIN_WINDOW = 4_096
+Source = Literal["setting", "server", "catalogue", "cautious default", "allowance"]
 
 
 @dataclass(frozen=True)
@@ -29,17 +26,19 @@ class ModelLimits:
     window: int
     source: Source = "setting"
     max_output: int | None = None
-    provisional: bool = False  # The server was out of reach, so it is worth asking again.
+    provisional: bool = False  # The server could not tell yet, so it is worth asking again.
+    tools: bool = True  # False if the server says that the model cannot call them.
 
 
-async def discover(endpoint: Endpoint, configured: int | None = None) -> ModelLimits:
+async def discover(endpoint: Endpoint) -> ModelLimits:
     """Find a model's limits: from the setting, else from the server, else offline."""
-    if configured:
-        return ModelLimits(configured)
-    if endpoint.server.name == "openai-codex" or endpoint.api_mode == APP_SERVER:
+    if window := endpoint.tuning.context_length:
+        return ModelLimits(window, tools=await _takes_tools(endpoint))
+    is_settled = endpoint.server.name == "openai-codex" and route_window(endpoint)
+    if is_settled or endpoint.api_mode == APP_SERVER:
         return await offline_limits(endpoint)
     try:
-        return await _ask_server(endpoint) or await offline_limits(endpoint)
+        return await _ask_server(endpoint)
     except ProviderError:
         return replace(await offline_limits(endpoint), provisional=True)
 
@@ -55,82 +54,32 @@ async def offline_limits(endpoint: Endpoint) -> ModelLimits:
     return ModelLimits(CAUTIOUS_WINDOW, "cautious default")
 
 
-async def served_models(endpoint: Endpoint) -> list[Json]:
-    """The entries of the server's model list. There are none if it has no such list."""
-    listing = await _fetch_or_empty(endpoint, f"{endpoint.base_url}/models")
-    return [entry for entry in listing.get("data") or [] if isinstance(entry, dict)]
+async def _takes_tools(endpoint: Endpoint) -> bool:
+    """Whether tools are worth offering. llama.cpp would drop them without a word."""
+    with suppress(ProviderError):
+        if endpoint.server.self_hosted and (loaded := await self_hosted.probe(endpoint)):
+            return loaded.tools
+    return True
 
 
-async def _ask_server(endpoint: Endpoint) -> ModelLimits | None:
-    """The limits that the server states, or None. Of several windows, the smallest counts."""
-    # A local server's model list gives what the model was trained on, not what was loaded.
-    if endpoint.server.name == "custom":
-        root = endpoint.base_url.removesuffix("/v1")
-        for probe in (_probe_llama_cpp, _probe_lm_studio, _probe_ollama):
-            if window := _as_token_count(await probe(endpoint, root)):
-                return ModelLimits(window, "server")
-    if endpoint.api_mode == "anthropic_messages":
-        entry = await _fetch_or_empty(
-            endpoint, f"{endpoint.base_url}/models/{quote(endpoint.model, safe='')}"
-        )
-    else:
-        served = await served_models(endpoint)
-        entry = next((each for each in served if each.get("id") == endpoint.model), {})
-    top = entry.get("top_provider") or {}
-    windows = [_as_token_count(record.get(key)) for record in (entry, top) for key in _WINDOW_KEYS]
-    window = min(filter(None, windows), default=None)
-    max_output = _as_token_count(entry.get("max_tokens") or top.get("max_completion_tokens"))
-    return ModelLimits(window, "server", max_output) if window else None
+async def _ask_server(endpoint: Endpoint) -> ModelLimits:
+    """The limits that the server states, and the offline figure for a window that it does not."""
+    loaded = await self_hosted.probe(endpoint) if endpoint.server.self_hosted else None
+    if loaded and loaded.window:
+        return ModelLimits(loaded.window, "server", None, loaded.provisional, loaded.tools)
+    entry = await _find_entry(endpoint) or ListedModel(endpoint.model)
+    limits = ModelLimits(entry.window, "server") if entry.window else await offline_limits(endpoint)
+    max_output = entry.max_output if entry.window else None
+    return replace(limits, max_output=max_output, tools=entry.tools is not False)
 
 
-async def _probe_llama_cpp(endpoint: Endpoint, root: str) -> Any:
-    """The window that llama.cpp has loaded, or None if this is another server."""
-    props = await _fetch_or_empty(endpoint, f"{root}/props")
-    return (props.get("default_generation_settings") or {}).get("n_ctx")
-
-
-async def _probe_lm_studio(endpoint: Endpoint, root: str) -> Any:
-    """The window that LM Studio has loaded, or None if this is another server."""
-    for model in (await _fetch_or_empty(endpoint, f"{root}/api/v1/models")).get("models") or []:
-        for instance in model.get("loaded_instances") or []:
-            if endpoint.model in (model.get("key"), instance.get("id")):
-                return (instance.get("config") or {}).get("context_length")
-    return None
-
-
-async def _probe_ollama(endpoint: Endpoint, root: str) -> Any:
-    """The window that Ollama has loaded, or None if this is another server.
-
-    Ollama tells the window only of a loaded model, and an empty request loads it.
-    """
-    names = (endpoint.model, f"{endpoint.model}:latest")
-    for loaded in (False, True):
-        running = await _fetch_or_empty(endpoint, f"{root}/api/ps")
-        if "models" not in running:
-            return None
-        for model in running["models"] or []:
-            if model.get("name") in names or model.get("model") in names:
-                return model.get("context_length") or _OLLAMA_MIN_WINDOW
-        if not loaded:
-            await _fetch_or_empty(
-                endpoint, f"{root}/api/generate", {"model": names[0]}, _OLLAMA_LOAD_TIMEOUT
-            )
-    return _OLLAMA_MIN_WINDOW
-
-
-async def _fetch_or_empty(endpoint: Endpoint, url: str, *post: Any) -> Json:
-    """The server's JSON object, or an empty one if it has no such page. An outage is raised."""
-    try:
-        found = await fetch(endpoint, url, *post)
-    except ProviderError as error:
-        if error.kind is ErrorKind.TRANSIENT:
-            raise
-        return {}
-    return found if isinstance(found, dict) else {}
-
-
-def _as_token_count(value: Any) -> int | None:
-    return value if isinstance(value, int) and value > 0 else None
+async def _find_entry(endpoint: Endpoint) -> ListedModel | None:
+    if endpoint.api_mode == "anthropic_messages":  # Its own page also knows a model's aliases.
+        url = f"{endpoint.base_url}/models/{quote(endpoint.model, safe='')}"
+        return ListedModel.read(await fetch_or_empty(endpoint, url))
+    listed = await list_models(endpoint)
+    without_variant = endpoint.model.partition(":")[0]  # Such as OpenRouter's `:nitro`.
+    return find_listed(listed, endpoint.model) or find_listed(listed, without_variant)
 
 
 def _look_up_in_catalogue(endpoint: Endpoint) -> int | None:
@@ -138,7 +87,8 @@ def _look_up_in_catalogue(endpoint: Endpoint) -> int | None:
     from genai_prices.data_snapshot import get_snapshot
 
     name = endpoint.model
-    for provider, model in [(endpoint.server.name, name), (None, name.rpartition("/")[2])]:
+    own = endpoint.server.catalogue_id or endpoint.server.name
+    for provider, model in [(own, name), (None, name.rpartition("/")[2])]:
         try:
             _, found = get_snapshot().find_provider_model(model, None, provider, None)
         except LookupError:

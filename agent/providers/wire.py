@@ -1,8 +1,10 @@
 """What every wire protocol takes and gives."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+import json
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from agent.events import TextDelta
 from agent.messages import (
@@ -15,6 +17,7 @@ from agent.messages import (
     text_of,
 )
 from agent.providers.endpoint import Endpoint
+from agent.providers.tuning import Effort
 
 Stop = Literal["end", "length", "refusal"]
 
@@ -31,6 +34,11 @@ class Request:
     retry_seconds: float = 180  # Seconds that may be spent waiting between retries.
     alternating: bool = False  # Some chat templates refuse two user messages in a row.
     compact_at: int | None = None  # Asks the server to compact at this many tokens.
+    reasoning_effort: Effort | None = None  # None leaves it to the model's settings.
+    # `Model` fills these in, from the settings and from what the server has refused.
+    temperature: float | None = None
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+    omit: frozenset[str] = frozenset()  # Fields to leave out.
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,7 @@ class Reply:
     stop: Stop = "end"
     usage: Usage = Usage()
     provider_data: ProviderData | None = None
+    explanation: str = ""  # Of a refusal, if the server gives one.
 
     @property
     def message(self) -> Message:
@@ -76,6 +85,15 @@ Stream = AsyncGenerator[TextDelta | Reply, None]
 Wire = Callable[[Endpoint, Request], Stream]  # A protocol: text deltas, and last the whole reply.
 
 NO_TEXT = "(empty)"  # Sent in place of an empty text, which servers refuse.
+
+
+def mend_arguments(arguments: Any) -> str:
+    """A call's arguments as JSON text, also if they came empty, as an object or encoded twice."""
+    text = arguments.strip() if isinstance(arguments, str) else json.dumps(arguments)
+    if text.startswith('"'):
+        with suppress(ValueError):
+            text = json.loads(text)
+    return "{}" if text in ("", "null", "[]") else text
 
 
 def shown_text(message: Message) -> str:

@@ -34,6 +34,13 @@ class Fallback:
 
 
 @dataclass
+class Notices:
+    """The subjects of the model's notices that this chat has been given."""
+
+    given: list[str] = field(default_factory=list)
+
+
+@dataclass
 class SessionState:
     """What has to survive a restart. It is saved with every write to the transcript.
 
@@ -45,9 +52,11 @@ class SessionState:
     server: ServerSide = field(default_factory=ServerSide)  # Context
     backoff: Backoff = field(default_factory=Backoff)  # Throttle
     loop_guard: LoopGuard = field(default_factory=LoopGuard)  # LoopAgent
+    notices: Notices = field(default_factory=Notices)  # Context
     codex: CodexInput = field(default_factory=CodexInput)  # CodexAgent
     fallback: Fallback = field(default_factory=Fallback)  # The host
 
     def for_next_session(self) -> "SessionState":
-        """A blank state that keeps the choice of TTL, since people's pauses stay the same."""
-        return SessionState(cache=CacheTtl(self.cache.ttl, self.cache.advantage))
+        """A blank state that keeps the TTL and the notices, since the people stay the same."""
+        cache = CacheTtl(self.cache.ttl, self.cache.advantage)
+        return SessionState(cache=cache, notices=self.notices)

@@ -1,6 +1,6 @@
 """What the agent needs from whoever stores a conversation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -30,6 +30,7 @@ class SearchQuery:
     skip: frozenset[int] = frozenset()  # Messages to leave out.
     before: int | None = None  # Leave out this message and later ones, even from the weights.
     this_lineage: bool = False  # Whether to leave out the conversation's other lineages.
+    refused_too: bool = False  # Whether to include what a content filter has refused.
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,9 @@ class Transcript(Archive, Payer, Protocol):
     async def annotate(self, recalled: str) -> None:
         """Store quotations with the last message, before it is sent."""
 
+    async def mark_refused(self, message_ids: Collection[int]) -> None:
+        """Keep these originals out of searches, summaries and the reading for facts."""
+
     async def save_state(self) -> None: ...
 
     async def standing(self) -> Standing: ...
@@ -140,6 +144,12 @@ class MemoryTranscript:
     async def annotate(self, recalled: str) -> None:
         self.messages[-1] = {**self.messages[-1], "recalled": recalled}
 
+    async def mark_refused(self, message_ids: Collection[int]) -> None:
+        self.originals = [
+            {**message, "refused": True} if message["id"] in message_ids else message
+            for message in self.originals
+        ]
+
     async def save_state(self) -> None:
         pass
 
@@ -156,7 +166,8 @@ class MemoryTranscript:
         return next(iter(await self.between(message_id, message_id)), None)
 
     async def between(self, first: int, last: int, limit: int | None = None) -> list[Message]:
-        return [message for message in self.originals if first <= message["id"] <= last][:limit]
+        found = [m for m in self.originals if first <= m["id"] <= last and "refused" not in m]
+        return found[:limit]
 
     async def add_node(self, node: Node) -> Node:
         self.tree.append(replace(node, id=len(self.tree) + 1))

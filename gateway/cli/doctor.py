@@ -10,7 +10,7 @@ from agent.clock import REAL_TIME
 from agent.context.context import Context
 from agent.errors import ThreadkeepError
 from agent.messages import Json
-from agent.providers.http import close_connections
+from agent.providers.connections import close_connections
 from agent.providers.wire import Request
 from agent.redaction import hide_known
 from agent.session.transcript import MemoryTranscript

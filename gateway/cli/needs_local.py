@@ -13,7 +13,8 @@ def needs_local() -> bool:
     try:
         config = Home.find().load()
         summariser = config.settings.auxiliary.compression.provider
-        return "local" in (main_endpoint(config).provider, summariser)
+        named = [entry.provider for entry in config.settings.models.values()]
+        return "local" in (main_endpoint(config).provider, summariser, *named)
     except NoModel:
         return not config.settings.platforms
     except ThreadkeepError:

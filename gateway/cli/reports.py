@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from agent.errors import ThreadkeepError
-from agent.providers.http import close_connections
+from agent.providers.connections import close_connections
 from agent.redaction import redact
 from gateway.cli.stored import find_lineage, with_database
 from gateway.config.home import Config, Home

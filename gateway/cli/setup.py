@@ -13,8 +13,9 @@ import typer
 from pydantic import ValidationError
 
 from agent.errors import ThreadkeepError
+from agent.providers.connections import close_connections
 from agent.providers.endpoint import Endpoint
-from agent.providers.http import close_connections
+from agent.providers.listing import with_default_model
 from agent.providers.model import Model
 from agent.providers.servers import PROVIDERS
 from agent.providers.windows import CAUTIOUS_WINDOW, ModelLimits
@@ -29,7 +30,6 @@ from gateway.config.problems import explain
 from gateway.config.schema import Settings
 from gateway.models.auto_provider import NoModel
 from gateway.models.endpoints import main_endpoint
-from gateway.models.registry import only_model
 from gateway.platforms import build_adapters
 from gateway.platforms.base import TryLater, Undeliverable
 from gateway.runtime.logs import start_logging
@@ -110,8 +110,7 @@ def _current_provider(config: Config) -> str:
 async def _check_model(endpoint: Endpoint) -> str:
     """Have the model answer once, and return its name."""
     try:
-        if not endpoint.model:
-            endpoint = replace(endpoint, model=await only_model(endpoint))
+        endpoint = await with_default_model(endpoint)
         request = Request([{"role": "user", "content": "Say OK."}], max_tokens=16, retry_seconds=0)
         await Model(endpoint, ModelLimits(CAUTIOUS_WINDOW)).complete(request)
     finally:

@@ -1,17 +1,14 @@
-"""Commands about the model and its window."""
+"""Commands about the window and its compactions."""
 
 from agent.events import Compacted, Failed, Skipped, events_for
 from agent.history.reasoning import unbind_reasoning
 from agent.history.repair import repair
 from agent.memory.pins import fit_facts, restate_standing
 from gateway.commands.invocation import Invocation
-from gateway.config.home import Config
 from gateway.delivery.sender import Delivery
 from gateway.models.describe import (
     describe_caching,
     describe_model,
-    describe_rereading,
-    trigger_notices,
 )
 from gateway.store.compactions import plan_undo
 from gateway.store.db.database import Database
@@ -72,14 +69,3 @@ async def uncompress(invocation: Invocation, database: Database) -> str:
         f"The last compaction is undone, and the context has about {tokens:,} tokens. "
         "I will not compact again until it has grown by a tenth of the window."
     )
-
-
-async def model(invocation: Invocation, config: Config) -> str:
-    name = invocation.argument
-    if len(name.split()) != 1:
-        hint = "Switch with /model <name> or /model <provider>:<name>; /model default goes back."
-        return "\n".join([*describe_model(await invocation.context()), hint])
-    agent = await invocation.conversation.switch_model(None if name.lower() == "default" else name)
-    context = agent.context
-    notices = trigger_notices(context, config)
-    return "\n".join([*describe_model(context), *notices, await describe_rereading(context)])

@@ -19,7 +19,7 @@ _MAX_LISTED = 20
 async def search(invocation: Invocation) -> str:
     if not invocation.argument:
         return "Say what to look for, as in: /search where did we stay in Lisbon?"
-    found = await invocation.transcript.search(SearchQuery(invocation.argument))
+    found = await invocation.transcript.search(SearchQuery(invocation.argument, refused_too=True))
     text = quote(found.passages[:_SEARCH_PASSAGES], _SEARCH_TOKENS, estimate_tokens_rough)
     return (text or "Nothing found. Try other words.") + (PARTIAL if found.partial else "")
 

@@ -8,6 +8,7 @@ from gateway.commands import (
     context,
     data,
     history,
+    models,
     people,
     redo,
     session,
@@ -72,7 +73,12 @@ COMMANDS = {
         Command("uncompress", "", "Undo the last compaction", context.uncompress),
         Command("context", "", "Show what fills the window, and the summary", window.context),
         Command("usage", "", "Show tokens, cache hits and cost", usage.usage),
-        Command("model", "[name]", "Show or switch this chat's model", context.model),
+        Command(
+            "model", "[name]", "Show or switch this chat's model", models.model, interruptible=True
+        ),
+        Command(
+            "reasoning", "[level]", "Show or set how hard the model thinks here", models.reasoning
+        ),
         Command("stop", "", "Stop the current work", session.stop, mid_turn=MidTurn.INTERRUPT),
         Command("retry", "", "Answer the last message again", redo.retry, interruptible=True),
         Command("undo", "", "Take back the last exchange", redo.undo),

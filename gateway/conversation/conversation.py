@@ -1,6 +1,7 @@
 """A conversation in memory."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -12,6 +13,7 @@ from agent.events import Compacted
 from agent.interface import Agent
 from agent.messages import Message
 from agent.providers.errors import ProviderError
+from agent.providers.tuning import Effort
 from gateway.conversation.agents import AgentFactory
 from gateway.conversation.fact_learner import FactLearner
 from gateway.conversation.fallback import Fallbacks
@@ -22,7 +24,7 @@ from gateway.plugins.hooks import Hooks
 from gateway.runtime import metrics
 from gateway.store import sessions
 from gateway.store.db.database import Database
-from gateway.store.sessions import Session
+from gateway.store.sessions import ModelChoice, Session
 from gateway.store.standing import ChatChoices
 from gateway.store.transcript import StoredTranscript
 from gateway.tools.scope import ToolScope
@@ -60,7 +62,7 @@ class Conversation:
         self._fallbacks = fallbacks
         self._facts = facts
         self._hooks = hooks
-        self._chosen_model = transcript.chosen_model
+        self.choice = transcript.choice
         self._asker = NOBODY
         self._agent: Agent | None = None
         self._plugin: PluginSession | None = None
@@ -79,10 +81,14 @@ class Conversation:
     async def agent(self, choices: ChatChoices | None = None) -> Agent:
         """The agent for the model that answers now. Pass the choices if they have been read."""
         fallback = self._fallbacks.current(self.transcript.state)
-        options = await self._agents.options(fallback or self._chosen_model)
+        options = await self._options(fallback or self.choice.model)
         if self._agent is None or self._agent.context.options != options:
             self._agent = await self._new_agent(options, choices)
         return self._agent
+
+    async def _options(self, model: str | None) -> AgentOptions:
+        options = await self._agents.options(model)
+        return replace(options, reasoning_effort=self.choice.reasoning_effort)
 
     async def _new_agent(self, options: AgentOptions, choices: ChatChoices | None = None) -> Agent:
         self.release()
@@ -127,15 +133,21 @@ class Conversation:
 
     # Models
 
-    async def switch_model(self, choice: str | None) -> Agent:
+    async def switch_model(self, model: str | None) -> Agent:
         """Make this the chat's model. Nothing changes unless it can be used."""
-        agent = await self._new_agent(await self._agents.options(choice))
-        await sessions.choose_model(self._database, self.id, choice)
-        self._chosen_model = choice
+        agent = await self._new_agent(await self._options(model))
+        await self._choose(replace(self.choice, model=model))
         self._agent = agent
         self._fallbacks.clear(self.transcript.state)
         await self.transcript.save_state()
         return agent
+
+    async def choose_effort(self, effort: Effort | None) -> None:
+        await self._choose(replace(self.choice, reasoning_effort=effort))
+
+    async def _choose(self, choice: ModelChoice) -> None:
+        await sessions.choose_model(self._database, self.id, choice)
+        self.choice = choice
 
     async def fall_back(self, error: ProviderError, failed: set[str]) -> str:
         return await self._fallbacks.switch(self.transcript.state, self.agent, error, failed)

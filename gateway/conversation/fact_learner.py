@@ -66,8 +66,8 @@ class FactLearner:
         summariser = Summariser(options.model, options.summary_model, charges)
         window = summariser.model.limits.window
         unread = await standing.unread(self._database, session.conversation_id)
-        for chat, last_id in split_into_batches(unread, window):
+        for batch, last_id in split_into_batches(unread, window):
             choices = await standing.load(self._database, session, self._settings)
             known = fit_facts(choices.standing, 4 * window)["facts"]  # More than a prompt holds.
-            found = await extract(summariser, chat, known)
+            found = await extract(summariser, batch, known)
             await standing.learn(self._database, session, found, last_id, charges.take())

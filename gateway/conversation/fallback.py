@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from agent.clock import Clock
 from agent.errors import ThreadkeepError
 from agent.interface import GetAgent
-from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.errors import OUTAGES, ProviderError
 from agent.session.state import SessionState
 from gateway.models.describe import describe_rereading
 
 log = logging.getLogger(__name__)
 
 _USUAL_MODEL = ""
-_OUTAGES = (ErrorKind.TRANSIENT, ErrorKind.QUOTA, ErrorKind.AUTH, ErrorKind.NOT_FOUND)
 _STAY_SECONDS = 30 * 60  # Each switch costs a whole uncached request, so they are kept rare.
 
 
@@ -37,7 +36,7 @@ class Fallbacks:
 
         If there is none, or another model would not help, the error is raised.
         """
-        if error.kind not in _OUTAGES:
+        if error.kind not in OUTAGES:
             raise error
         before = state.fallback.model
         old = (await agent()).context.options.model

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from itertools import takewhile
 from zoneinfo import ZoneInfo
 
 from agent.context.edits import announce_standing, attach_recall
-from agent.events import Compacted, Event, Finished, Notice, StepDone, events_for
+from agent.events import Compacted, Event, Finished, Notice, Said, StepDone, ToolStarted, events_for
 from agent.history.repair import stub_result, unanswered_calls
 from agent.loop import reset_turn
 from agent.messages import Message, is_request, note
@@ -42,6 +42,7 @@ class Turn:
     attachments: AttachmentReader
     multipart: Multipart
     _preview: Preview | None = None
+    _has_unsent_text: bool = False
 
     async def answer(self, choices: ChatChoices | None = None) -> None:
         """Have the agent answer the message. Pass the chat's choices if they have been read."""
@@ -57,9 +58,7 @@ class Turn:
             finished = await self._run_with_fallbacks(resume=self.item.stored)
             while may_have_more_parts(asked) and await self._take_in(self._is_late_part):
                 finished = await self._run_with_fallbacks(resume=False)
-            reply = [Post(finished.text, markdown=True, replaces=self._preview.end(answered=True))]
-        if len(finished.text) > _ALSO_AS_FILE and asked.chat.platform != CONSOLE:
-            reply.append(Post("answer.md", data=hide_known(finished.text).encode(errors="replace")))
+            reply = self._as_posts(finished.text)
         await self._end([finished.message], reply)
         if scheduler := (await self.conversation.agent()).scheduler:
             await scheduler.look_ahead()
@@ -91,10 +90,29 @@ class Turn:
         self.delivery.show(chat, event)
         if self._preview:
             self._preview.on_event(event)
-        if isinstance(event, Notice):
-            await self.delivery.post(chat, Post(event.text))
-        elif isinstance(event, Compacted):
-            await self.conversation.after_compaction(event)
+        match event:
+            case Notice(text):
+                await self.delivery.post(chat, Post(text))
+            case Said(text):
+                for post in self._as_posts(text):
+                    reply = replace(post, reply_to=self.item.message.reply_to)
+                    self.conversation.transcript.post_with_next_write(chat, reply)
+                self._has_unsent_text = True
+            case ToolStarted() if self._has_unsent_text:  # It has been stored with its calls.
+                self._has_unsent_text = False
+                self.delivery.wake(chat)
+            case Compacted():
+                await self.conversation.after_compaction(event)
+
+    def _as_posts(self, text: str) -> list[Post]:
+        """The posts that deliver a text, in the preview's place. A long one is also a file."""
+        if not text:
+            return []
+        preview = self._preview.hand_over() if self._preview else None
+        posts = [Post(text, markdown=True, replaces=preview)]
+        if len(text) > _ALSO_AS_FILE and self.item.message.chat.platform != CONSOLE:
+            posts.append(Post("answer.md", data=hide_known(text).encode(errors="replace")))
+        return posts
 
     # Beginning and ending
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agent.clock import REAL_TIME
-from agent.events import Event, Retrying, StepDone, TextDelta, ToolStarted
+from agent.events import Event, Retrying, Said, StepDone, TextDelta, TextWithdrawn, ToolStarted
 from agent.redaction import hide_known, without_last_word
 from gateway.envelopes import Incoming
 from gateway.platforms.base import Platform, TryLater, Undeliverable
@@ -56,9 +56,9 @@ class PreviewQuota:
 class Preview:
     """The typing indicator and the growing text that one chat sees during one turn.
 
-    The turn feeds `note` with its events and calls `end`, while `run` shows them from a task of its
-    own. The text goes into an ephemeral preview where the platform has those, and otherwise into a
-    real message that is edited. That message finally becomes the answer, or is deleted.
+    The turn feeds `on_event` with its events, while `run` shows them from a task of its own. The
+    text goes into an ephemeral preview where the platform has those, and otherwise into a real
+    message that is edited. That message finally becomes the answer, or is deleted.
     """
 
     def __init__(
@@ -93,16 +93,20 @@ class Preview:
                 self._progress = f"⚙️ {name}, step {self._steps}"
             case StepDone():
                 self._stale = True
-            case Retrying():
+            case Retrying() | TextWithdrawn() | Said():
                 self._text = ""
 
-    def end(self, answered: bool = False) -> str | None:
-        """Stop the preview, and return the id of its message if the answer can replace it at once.
-
-        The caller then owns that message. Otherwise `run` deletes it.
-        """
+    def end(self) -> None:
         self._ended.set()
-        if not answered or self._sending or self.overtaken or self._quota.paused:
+
+    def hand_over(self) -> str | None:
+        """Return the id of the preview's message, if a post can replace it at once.
+
+        The caller then owns that message, and any further preview gets a new one. Otherwise `run`
+        deletes it in the end.
+        """
+        if self._sending or self.overtaken or self._quota.paused:
+            self.overtaken = True
             return None
         message_id = self._message_id
         self._message_id = None

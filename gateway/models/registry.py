@@ -13,12 +13,15 @@ from agent.context.options import AgentOptions
 from agent.engines.registry import EngineSpec
 from agent.providers import embedded
 from agent.providers.endpoint import APP_SERVER, Endpoint
+from agent.providers.errors import ProviderError
+from agent.providers.listing import with_default_model
 from agent.providers.model import Model
-from agent.providers.pricing import Spend, price
-from agent.providers.windows import ModelLimits, discover, served_models
+from agent.providers.pricing import Payer, Spend, price
+from agent.providers.windows import CAUTIOUS_WINDOW, ModelLimits, discover
 from agent.providers.wire import Usage
 from gateway.config.home import Config
 from gateway.config.problems import ConfigError
+from gateway.models.choices import check_name
 from gateway.models.endpoints import chosen_endpoint, main_endpoint, summary_endpoint
 from gateway.plugins.engines import selected_engine
 
@@ -47,13 +50,12 @@ class ModelRegistry:
     async def start(cls, config: Config, clock: Clock, say: Say) -> Self:
         """Look up the configured models, so that a mistake in the settings shows at once."""
         main = main_endpoint(config)
-        if not main.model:
-            main = replace(main, model=await only_model(main))
         models = cls(config, clock, say, main, await selected_engine(config, say))
         models._check_summariser(await models.options())
-        for choice in config.settings.model.fallbacks:  # A missing key should show now.
-            chosen_endpoint(config, main, choice)
-        await asyncio.to_thread(price, Spend.at(main, "reply", Usage()))  # The first is slow.
+        for choice in [*config.settings.model.fallbacks, *config.settings.models]:
+            chosen_endpoint(config, main, choice)  # A missing key should show now.
+        named = await models.main()
+        await asyncio.to_thread(price, Spend.at(named, "reply", Usage()))  # The first is slow.
         if main.api_mode == APP_SERVER:
             await models.codex.process()
         return models
@@ -61,10 +63,29 @@ class ModelRegistry:
     async def close(self) -> None:
         await self.codex.close()
 
+    async def main(self) -> Endpoint:
+        """The settings' model, by the name that its server's list has settled."""
+        return (await self._model(self._main)).endpoint
+
+    async def check(self, choice: str, payer: Payer) -> None:
+        """Raise an error unless the choice names a model that its server has."""
+        endpoint = self._endpoint(choice)
+        if endpoint.provider == "local" or endpoint == self._main:
+            return
+        endpoint = await with_default_model(endpoint)
+        await check_name(self._connect(endpoint, ModelLimits(CAUTIOUS_WINDOW)), payer)
+
+    def _endpoint(self, choice: str | None) -> Endpoint:
+        if not choice:
+            return self._main
+        endpoint = chosen_endpoint(self._config, self._main, choice)
+        known = self._models.get(self._main)
+        return self._main if known and known.endpoint == endpoint else endpoint
+
     async def options(self, choice: str | None = None) -> AgentOptions:
         """What a chat runs under, given its /model choice."""
         settings = self._config.settings
-        endpoint = chosen_endpoint(self._config, self._main, choice) if choice else self._main
+        endpoint = self._endpoint(choice)
         separate = self._summary if self._summary != endpoint else None
         return AgentOptions(
             model=await self._model(endpoint),
@@ -88,18 +109,32 @@ class ModelRegistry:
                 self._models[endpoint] = await asyncio.to_thread(
                     self._load_embedded, endpoint, window
                 )
-            elif known is None and endpoint.api_mode == APP_SERVER:
-                limits = await self._limits(endpoint)
-                self._models[endpoint] = codex_model(endpoint, limits, self.codex)
             elif known is None or known.limits.provisional:
-                limits = await self._limits(endpoint)
-                self._models[endpoint] = Model(endpoint, limits, clock=self._clock)
+                self._models[endpoint] = await self._look_up(endpoint, known)
             return self._models[endpoint]
 
-    async def _limits(self, endpoint: Endpoint) -> ModelLimits:
+    async def _look_up(self, endpoint: Endpoint, known: Model | None) -> Model:
+        """The model with its name and limits. It stays the `known` one if they have not changed."""
+        is_summariser = endpoint == self._summary
+        try:
+            endpoint = await with_default_model(endpoint)
+        except ProviderError:
+            if not endpoint.model:  # Otherwise the table's default stands in during the outage.
+                raise
+        limits = await self._limits(endpoint, is_summariser)
+        if known and (known.endpoint, known.limits) == (endpoint, limits):
+            return known
+        return self._connect(endpoint, limits)
+
+    def _connect(self, endpoint: Endpoint, limits: ModelLimits) -> Model:
+        if endpoint.api_mode == APP_SERVER:
+            return codex_model(endpoint, limits, self.codex)
+        return Model(endpoint, limits, clock=self._clock)
+
+    async def _limits(self, endpoint: Endpoint, is_summariser: bool) -> ModelLimits:
         """A model's limits. On the main server, an unknown window is `model.context_length`."""
-        limits = await discover(endpoint, endpoint.tuning.context_length)
-        neighbour = endpoint.base_url == self._main.base_url and endpoint != self._summary
+        limits = await discover(endpoint)
+        neighbour = endpoint.base_url == self._main.base_url and not is_summariser
         usual = self._main.tuning.context_length
         if limits.source == "cautious default" and neighbour and usual:
             return replace(limits, window=usual, source="setting")
@@ -129,12 +164,3 @@ class ModelRegistry:
                 "under `auxiliary.compression` correct `context_length` or set "
                 "`allow_small_context: true`."
             )
-
-
-async def only_model(endpoint: Endpoint) -> str:
-    """The name of the one model that a server offers."""
-    names = [str(entry.get("id")) for entry in await served_models(endpoint)]
-    if len(names) != 1:
-        choices = f" The server offers {', '.join(names[:10])}." if names else ""
-        raise ConfigError(f"Set `model.default` to the model's name.{choices}")
-    return names[0]

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from rich.console import Console as Screen
 
-from agent.events import Compacted, Event, Retrying, TextDelta, ToolStarted
+from agent.events import Compacted, Event, Retrying, Said, TextDelta, TextWithdrawn, ToolStarted
 from agent.redaction import hide_known, without_last_word
-from gateway.envelopes import CONSOLE, Button, Chat, Incoming
+from gateway.envelopes import CONSOLE, Button, Chat, Incoming, command_name
 from gateway.platforms.base import Host, Part, Platform
 
 _CONTROL_CHARACTERS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)])
@@ -32,6 +32,7 @@ class Console(Platform):
         )
         self._streamed = ""  # The part of the coming reply that is on the screen already.
         self._held = ""  # Its last word, which may turn out to be the start of a secret.
+        self._printed: list[str] = []  # Texts that were shown before their posts came.
         self._questions: asyncio.Queue[Sequence[Button]] = asyncio.Queue()
 
     def say(self, text: str) -> None:
@@ -104,6 +105,11 @@ class Console(Platform):
         match event:
             case TextDelta(text) if self._interactive:
                 self._stream(text)
+            case TextWithdrawn():
+                self._end_line()
+            case Said(text):
+                self._finish(hide_known(text))
+                self._printed.append(hide_known(text))
             case ToolStarted(name):
                 self.say(f"· {name}")
             case Retrying(reason, delay):
@@ -128,15 +134,24 @@ class Console(Platform):
             _write(hide_known(self._held) + "\n")
         self._streamed = self._held = ""
 
-    async def send(self, chat_id: str, part: Part) -> None:
-        text = part.text if part.data is None else self._save(part.text, part.data)
+    def _finish(self, text: str) -> None:
+        """Print a whole text, or the rest of it if it is being streamed."""
         if text.startswith(self._streamed.rstrip()):
             text = text[len(self._streamed) :]
             self._streamed = self._held = ""
         self._end_line()
         _write(text + "\n")
-        if part.buttons:
+
+    async def send(self, chat_id: str, part: Part) -> None:
+        if part.text in self._printed:
+            self._printed.remove(part.text)
+            return
+        self._finish(part.text if part.data is None else self._save(part.text, part.data))
+        if any(command_name(command) == "approve" for _, command in part.buttons):
             self._questions.put_nowait(part.buttons)
+            return
+        for label, command in part.buttons:
+            _write(f"  {label}: {command}\n")
 
     def _save(self, name: str, data: bytes) -> str:
         self._downloads.mkdir(exist_ok=True)

@@ -1,7 +1,7 @@
 """Messages as rows. A row's content is written once and never changed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar, cast
 
@@ -13,6 +13,7 @@ from gateway.store.db.schema import messages, sessions
 T = TypeVar("T")
 
 _MESSAGE_ID = func.coalesce(messages.c.original_id, messages.c.id)
+IS_REFUSED = messages.c.extra["refused"].as_boolean().is_not(None)
 _ADD = insert(messages).returning(messages.c.id)
 _CHANGE = update(messages).where(messages.c.id == bindparam("row"))
 _BATCH_SIZE = 250  # Rows that are fetched at a time. A read yields to the event loop between them.
@@ -61,6 +62,12 @@ def annotate(sql: Connection, session_id: str, message_id: int, recalled: str) -
     row = sql.execute(_select_view(session_id).where(_MESSAGE_ID.in_([message_id]))).one()
     extra = {**row.extra, "recalled": recalled}
     sql.execute(update(messages).filter_by(id=row.id).values(extra=extra))
+
+
+def mark_refused(sql: Connection, message_ids: Collection[int]) -> None:
+    """Flag the originals of messages that a content filter has refused."""
+    for row in list(_fetch(sql, list(message_ids))):
+        sql.execute(_CHANGE, {"row": row.id, "extra": {**row.extra, "refused": True}})
 
 
 def _select_view(session_id: str) -> Select[Any]:

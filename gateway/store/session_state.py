@@ -10,6 +10,7 @@ _STORED_AS: dict[str, tuple[str, dict[str, str]]] = {
     "cache": ("rhythm", {"answered_at": "at"}),
     "backoff": ("guard", {}),
     "loop_guard": ("progress", {}),
+    "notices": ("notices", {}),
     "server": ("route", {"thread": "codex_thread", "boundary": "codex_boundary"}),
     "codex": ("route", {"last_message": "codex_has", "needs_rules": "codex_needs_rules"}),
     "fallback": ("route", {"model": "fallback", "until": "fallback_until"}),

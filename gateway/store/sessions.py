@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
+from agent.providers.tuning import Effort
 from agent.session.state import SessionState
 from gateway.store import cursors
 from gateway.store.db.database import reads, writes
@@ -13,7 +14,7 @@ from gateway.store.db.schema import conversations, sessions
 from gateway.store.session_state import state_from_json, state_to_json
 
 _CURRENT = (
-    select(sessions, conversations.c.model)
+    select(sessions, conversations.c.model, conversations.c.reasoning_effort)
     .select_from(conversations.outerjoin(sessions, conversations.c.session_id == sessions.c.id))
     .where(conversations.c.id == bindparam("conversation"))
 )
@@ -37,6 +38,17 @@ class Session:
     writer: str = field(default="", compare=False)
 
 
+@dataclass(frozen=True)
+class ModelChoice:
+    """What /model and /reasoning have chosen for a conversation. None leaves it to the settings."""
+
+    model: str | None = None
+    reasoning_effort: Effort | None = None
+
+
+NO_CHOICE = ModelChoice()
+
+
 class StaleSession(Exception):
     """Someone else has opened or changed the session, so our copy of it is out of date."""
 
@@ -47,12 +59,13 @@ class LeaseLost(StaleSession):
 
 def current(
     sql: Connection, conversation_id: int
-) -> tuple[Session | None, SessionState, str | None]:
+) -> tuple[Session | None, SessionState, ModelChoice]:
     """The conversation's session if it has one, that session's state, and the chosen model."""
     row = sql.execute(_CURRENT, {"conversation": conversation_id}).one()
+    choice = ModelChoice(row.model, row.reasoning_effort)
     if row.id is None:
-        return None, SessionState(), row.model
-    return to_session(row), state_from_json(row.state), row.model
+        return None, SessionState(), choice
+    return to_session(row), state_from_json(row.state), choice
 
 
 def to_session(row: Row[Any]) -> Session:
@@ -123,5 +136,5 @@ def model_choice(sql: Connection, conversation_id: int) -> str | None:
 
 
 @writes
-def choose_model(sql: Connection, conversation_id: int, choice: str | None) -> None:
-    sql.execute(update(conversations).filter_by(id=conversation_id).values(model=choice))
+def choose_model(sql: Connection, conversation_id: int, choice: ModelChoice) -> None:
+    sql.execute(update(conversations).filter_by(id=conversation_id).values(vars(choice)))

@@ -1,7 +1,7 @@
 """A conversation's transcript in the database, with its current view in memory."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -16,7 +16,7 @@ from agent.providers.pricing import Spend
 from agent.session.state import SessionState
 from agent.session.transcript import Node, SearchQuery, SearchResult
 from gateway.config.schema import Settings
-from gateway.envelopes import InboxItem, OutboxItem, Post
+from gateway.envelopes import Chat, InboxItem, OutboxItem, Post
 from gateway.store import compactions, drafts, inbox, nodes, outbox, rows, sessions, standing, usage
 from gateway.store.compactions import Compaction
 from gateway.store.db import schema
@@ -24,7 +24,7 @@ from gateway.store.db.database import Database
 from gateway.store.search import index, retrieval
 from gateway.store.search.repair import IndexRepair
 from gateway.store.session_state import state_to_json
-from gateway.store.sessions import Session
+from gateway.store.sessions import NO_CHOICE, ModelChoice, Session
 from gateway.store.spending_caps import PendingCharges, SpendingCaps
 from gateway.store.standing import ChatChoices
 
@@ -66,14 +66,14 @@ class TranscriptStore:
         """
 
         def load(sql: Connection) -> StoredTranscript:
-            session, state, model = sessions.current(sql, conversation_id)
+            session, state, choice = sessions.current(sql, conversation_id)
             if session is None:
                 session = sessions.start(sql, conversation_id, self.clock.now())
                 messages = [rows.add(sql, session.id, system, self.clock.now())]
             else:
                 messages = rows.view(sql, session.id) if view else []
                 session = sessions.claim(sql, session) if claim else session
-            return StoredTranscript(self, session, messages, state, model)
+            return StoredTranscript(self, session, messages, state, choice)
 
         return await self.database.write(load)
 
@@ -95,13 +95,14 @@ class StoredTranscript:
         session: Session,
         messages: list[Message],
         state: SessionState,
-        chosen_model: str | None = None,
+        choice: ModelChoice = NO_CHOICE,
     ) -> None:
         self.session = session
         self.messages = messages
         self.state = state
-        self.chosen_model = chosen_model  # What /model had chosen when it was opened.
+        self.choice = choice  # As it was when this was opened.
         self.charges = PendingCharges(store.caps)
+        self._posts: list[tuple[Chat, Post]] = []
         self._store = store
         self._database = store.database
         self._clock = store.clock
@@ -116,12 +117,19 @@ class StoredTranscript:
     async def permit_call(self) -> None:
         await self.charges.permit_call()
 
+    def post_with_next_write(self, chat: Chat, post: Post) -> None:
+        """Have a post enter the outbox in the transaction that stores what it says."""
+        self._posts.append((chat, post))
+
     async def _write(self, change: Callable[[Connection], T]) -> T:
         charges = self.charges.take()
+        posts, self._posts = self._posts, []
 
         def transaction(sql: Connection) -> T:
             sessions.save_state(sql, self.session, self.state)
             usage.add(sql, self.session, charges)
+            for chat, post in posts:
+                outbox.add(sql, chat, [post])
             return change(sql)
 
         return await self._store.index.despite_damage(lambda: self._database.write(transaction))
@@ -188,6 +196,10 @@ class StoredTranscript:
         last = self.messages[-1]
         await self._write(lambda sql: rows.annotate(sql, self.session.id, last["id"], recalled))
         self.messages[-1] = {**last, "recalled": recalled}
+
+    @_shielded
+    async def mark_refused(self, message_ids: Collection[int]) -> None:
+        await self._write(lambda sql: rows.mark_refused(sql, message_ids))
 
     @_shielded
     async def begin_turn(self, item: InboxItem, said: Sequence[Message]) -> bool:
@@ -315,7 +327,7 @@ class StoredTranscript:
 
     async def between(self, first: int, last: int, limit: int | None = None) -> list[Message]:
         originals = rows.originals(lineage_id=self.lineage_id)
-        wanted = originals.where(schema.messages.c.id.between(first, last))
+        wanted = originals.where(schema.messages.c.id.between(first, last), ~rows.IS_REFUSED)
         return await self._select(wanted.limit(limit))
 
     async def _select(self, query: Select[Any]) -> list[Message]:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from agent.providers.http import close_connections
+from agent.providers.connections import close_connections
 
 NAMES = [
     "waiting",

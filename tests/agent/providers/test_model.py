@@ -3,7 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from agent.providers.chat_completions import ReplyBuilder, to_wire
+from agent.providers.chat_completions import to_wire
+from agent.providers.chat_reply import ReplyBuilder
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.model import Model

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from agent.providers.endpoint import Endpoint
+from agent.providers.tuning import Tuning
 from agent.providers.windows import CAUTIOUS_WINDOW, ModelLimits, discover
 from tests.fakes.models import FakeModel
 
@@ -9,7 +12,9 @@ TRAINED_ON = {"/v1/models": {"data": [{"id": "m", "context_length": 131_072}]}}
 
 async def found(model, pages, provider="custom", name="m", configured=None):
     model.pages = pages
-    return await discover(Endpoint.of(provider, name, model.url), configured)
+    return await discover(
+        replace(Endpoint.of(provider, name, model.url), tuning=Tuning(context_length=configured))
+    )
 
 
 @pytest.mark.parametrize(

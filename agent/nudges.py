@@ -1,0 +1,34 @@
+"""Replies that are neither an answer nor a call, and what the model is told when asked again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agent.messages import Json, Message, note, text_of
+from agent.providers.inline_calls import before_call, is_failed_call
+from agent.providers.wire import Reply
+
+_WAS_EMPTY = "[Your reply was empty. Answer the user now, in words.]"
+_WAS_TEXT = (
+    "[You wrote a tool call as text, so nothing ran and the user saw nothing. Make a real call to "
+    "one of your tools. If the text was meant for the user, send it again.]"
+)
+_DID_NOT_RUN = "[The model wrote a tool call as text, so it did not run.]"
+
+
+def nudge_for(reply: Reply, tools: Sequence[Json]) -> list[Message]:
+    """The exchange to store before the model is asked again. It is empty if the reply will do."""
+    if reply.calls or reply.stop != "end":
+        return []
+    if not reply.text.strip():
+        return [note("assistant", "…"), note("user", _WAS_EMPTY)]
+    if tools and is_failed_call(reply.text, tools):
+        return [note("assistant", text_of(reply.message)), note("user", _WAS_TEXT)]
+    return []
+
+
+def without_failed_call(reply: Reply) -> Reply:
+    """The reply with the markup of a call cut from its text, and a note if no real call came."""
+    text = before_call(reply.text)
+    if text == reply.text:
+        return reply
+    return replace(reply, text=text if reply.calls else f"{text.strip()}\n\n{_DID_NOT_RUN}")

@@ -1,0 +1,115 @@
+"""Tool calls that a server has left in the reply's text, as the model wrote them."""
+
+import json
+import re
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from agent.messages import Json, ToolCall, tool_call
+from agent.providers.inline_thinking import blank_code
+
+# How models' chat templates begin a call.
+MARKERS = (
+    "<tool_call>",
+    "<tool_calls>",
+    "<function_call>",
+    "<function_calls>",
+    "<function=",
+    "[TOOL_CALLS]",
+    "<|python_tag|>",
+    "<|tool_call",
+    "<｜tool▁call",
+    "<｜DSML｜",
+    "<minimax:tool_call>",
+)
+
+# A marker that a space and a word follow is being talked about.
+_MARKER = re.compile(rf"(?:{'|'.join(map(re.escape, MARKERS))})(?! [a-z]+\b(?![(_])|[.,;:)\"'])")
+_WRAPPER = re.compile(r"(?:\s|[;,]|</?(?:tool|function)_calls?>|\[TOOL_CALLS\]|<\|python_tag\|>)*")
+_NAME_FIRST = re.compile(r"(?:<function=([\w.-]+)>|([\w.-]+)\[ARGS\])\s*")
+_PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
+_END_OF_FUNCTION = re.compile(r"(?:\s*</function>)?")
+_FENCED = re.compile(r"```(?:json|tool_\w+)?\n(.*)\n```", re.DOTALL)
+_NAME_KEYS = {"name", "tool", "function"}
+_ARGUMENT_KEYS = {"arguments", "parameters", "args", "input"}
+
+
+def read_calls(text: str, tools: Sequence[Json]) -> list[ToolCall]:
+    """The calls that make up the whole text, if each names one of the tools. Otherwise none."""
+    written = _parse(text)
+    offered = {tool["name"] for tool in tools}
+    if not all(name in offered for name, _ in written):
+        return []
+    return [tool_call(new_call_id(), name, json.dumps(given)) for name, given in written]
+
+
+def is_failed_call(text: str, tools: Sequence[Json]) -> bool:
+    """Whether a text that `read_calls` did not accept was probably meant as a call."""
+    if _MARKER.search(blank_code(text)) or _parse(text):
+        return True
+    fenced = _FENCED.fullmatch(text.strip())
+    start = re.match(r'[\s\[]*\{\s*"name":\s*"([\w.-]+)",\s*"(arguments|parameters)"', text)
+    names = {tool["name"] for tool in tools}
+    return bool(read_calls(fenced[1], tools) if fenced else start and start[1] in names)
+
+
+def before_call(text: str) -> str:
+    """The text up to the first marker of a call."""
+    marker = _MARKER.search(blank_code(text))
+    return text[: marker.start()] if marker else text
+
+
+def new_call_id() -> str:
+    return f"call_{uuid.uuid4().hex}"
+
+
+def _parse(text: str) -> list[tuple[str, Json]]:
+    """Each call's name and arguments, or none if the text holds anything but calls."""
+    calls: list[tuple[str, Json]] = []
+    position = _skip(_WRAPPER, text, 0)
+    try:
+        while position < len(text):
+            if named := _NAME_FIRST.match(text, position):
+                arguments, position = _read_arguments(text, named.end())
+                calls.append((named[1] or named[2], arguments))
+            else:
+                value, position = json.JSONDecoder(strict=False).raw_decode(text, position)
+                calls += map(_read_object, value if isinstance(value, list) else [value])
+            position = _skip(_WRAPPER, text, position)
+    except (ValueError, RecursionError):
+        return []
+    return calls
+
+
+def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
+    found = pattern.match(text, position)
+    return found.end() if found else position
+
+
+def _read_arguments(text: str, position: int) -> tuple[Json, int]:
+    """The arguments that follow a tool's name, as JSON or in tags, and where the call ends."""
+    arguments: Json = {}
+    if text.startswith("{", position):
+        arguments, position = json.JSONDecoder(strict=False).raw_decode(text, position)
+    while parameter := _PARAMETER.match(text, position):
+        arguments[parameter[1]] = parameter[2]
+        position = parameter.end()
+    return arguments, _skip(_END_OF_FUNCTION, text, position)
+
+
+def _read_object(value: Any) -> tuple[str, Json]:
+    """The name and arguments in a call's JSON. Any other JSON raises ValueError."""
+    if not isinstance(value, dict):
+        raise ValueError("It is no object.")
+    if isinstance(value.get("function"), dict):
+        return _read_object(value["function"])
+    # These fail unless there is exactly one key of each sort.
+    [name_key] = value.keys() & _NAME_KEYS
+    [arguments_key] = value.keys() - {name_key, "id", "type"}
+    arguments = value[arguments_key]
+    if isinstance(arguments, str):
+        arguments = json.loads(arguments)
+    if arguments_key not in _ARGUMENT_KEYS or not isinstance(arguments, dict):
+        raise ValueError("It is no call.")
+    return str(value[name_key]), arguments

@@ -1,0 +1,155 @@
+"""Changing a request so that a server takes it, and remembering what it took."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from agent.history.without_tools import without_tools
+from agent.providers.endpoint import Endpoint
+from agent.providers.error_patterns import BAD_SCHEMA, UNSUPPORTED
+from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.windows import ModelLimits
+from agent.providers.wire import Request
+
+NO_TOOLS = "tools"
+
+# Fields of our own that a request can do without.
+_OPTIONAL_FIELDS = (
+    "stream_options",
+    "include",
+    "prompt_cache_key",
+    "session_id",
+    "plugins",
+    "store",
+    "max_output_tokens",
+)
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # Each server takes one or the other.
+_REPLAYED_FIELDS = ("reasoning_content", "reasoning_details", "reasoning")
+_NAMES_EFFORT = re.compile(r"effort|output_config|\bthinking\b|\breasoning\b|\bthink\b", re.I)
+_EXTRA = "extra_body."
+
+
+@dataclass(frozen=True)
+class Workarounds:
+    """What one server has refused, and so is no longer sent to it.
+
+    `refused` maps each thing to what users are told about it, if anything. A thing is `tools`, a
+    tool as `tool NAME`, a field of ours by its name, or a setting as `_settings` names it.
+    """
+
+    alternating: bool = False
+    refused: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def known(cls, endpoint: Endpoint, limits: ModelLimits) -> Self:
+        """Those that the table, the settings and the server's list call for from the start."""
+        refused = {}
+        if not endpoint.tuning.tools:
+            refused[NO_TOOLS] = ""
+        elif not limits.tools:
+            refused[NO_TOOLS] = _describe_no_tools(endpoint.model)
+        return cls(endpoint.server.alternating, refused)
+
+    def apply(self, request: Request) -> Request:
+        """The request without what has been refused."""
+        if not (self.refused or self.alternating):
+            return request
+        tools = [tool for tool in request.tools if f"tool {tool['name']}" not in self.refused]
+        request = replace(
+            request, tools=tools, alternating=self.alternating, omit=frozenset(self.refused)
+        )
+        if NO_TOOLS in self.refused and _involves_tools(request):
+            request = replace(request, tools=(), messages=without_tools(request.messages))
+        for thing in self.refused.keys() & _settings(request):
+            request = _without_setting(request, thing)
+        return request
+
+    def after(self, error: ProviderError, sent: Request, endpoint: Endpoint) -> Self | None:
+        """These workarounds and one more that may cure the error, or None if none is left."""
+        if error.kind is ErrorKind.ALTERNATION and not self.alternating:
+            return replace(self, alternating=True)
+        found = {}
+        if error.kind is ErrorKind.NO_TOOLS and NO_TOOLS not in self.refused:
+            found = {NO_TOOLS: f"{error} {_describe_no_tools(endpoint.model)}"}
+        elif error.kind is ErrorKind.REFUSED and error.complaint:
+            found = _blame_tool(error, sent) or _blame_fields(error, sent, endpoint)
+        return replace(self, refused={**self.refused, **found}) if found else None
+
+    def __or__(self, other: Self) -> Self:
+        refused = {**self.refused, **other.refused}
+        return replace(self, alternating=self.alternating or other.alternating, refused=refused)
+
+
+def _describe_no_tools(model: str) -> str:
+    return (
+        f"{model} cannot call tools, so I chat without them: no search, files, web or reminders. "
+        "Another model may have them."
+    )
+
+
+def _involves_tools(request: Request) -> bool:
+    """Whether it is a chat's request. One for a summary, say, never had tools to lose."""
+    has_results = any(message["role"] == "tool" for message in request.messages)
+    return bool(request.tools or request.session) or has_results
+
+
+def _blame_tool(error: ProviderError, sent: Request) -> dict[str, str]:
+    """The tool whose schema the error points at, by its name or its place."""
+    found = BAD_SCHEMA.search(error.complaint)
+    pointer = found[found.lastindex] if found and found.lastindex else None
+    for place, tool in enumerate(sent.tools):
+        if pointer in (tool["name"], str(place)):
+            return {f"tool {tool['name']}": f"{error} So {tool['name']} is no longer offered."}
+    return {}
+
+
+def _blame_fields(error: ProviderError, sent: Request, endpoint: Endpoint) -> dict[str, str]:
+    """The field or setting that the error names. If it names none, any setting may be to blame."""
+    settings = _settings(sent)
+    named = [thing for thing, pattern in settings.items() if pattern.search(error.complaint)]
+    ours = _find_own_field(error.complaint, sent)
+    if ours and (ours in _REPLAYED_FIELDS or not named):
+        loses_limit = ours == "max_output_tokens" or sent.omit.issuperset({*_LIMIT_FIELDS} - {ours})
+        is_missed = loses_limit and ours.startswith("max_") and endpoint.tuning.max_tokens
+        return {ours: _describe_dropped("max_tokens", error, endpoint) if is_missed else ""}
+    return {thing: _describe_dropped(thing, error, endpoint) for thing in named[:1] or settings}
+
+
+def _describe_dropped(setting: str, error: ProviderError, endpoint: Endpoint) -> str:
+    return f"{error} So `{setting}` is no longer sent to {endpoint.model}."
+
+
+def _find_own_field(complaint: str, sent: Request) -> str | None:
+    """A field of ours that the server says that it does not know, and that is still sent."""
+    if not UNSUPPORTED.search(complaint):
+        return None
+    replayed = _REPLAYED_FIELDS if "messages" in complaint else ()
+    names = [
+        name for name in (*replayed, *_OPTIONAL_FIELDS, *_LIMIT_FIELDS) if name not in sent.omit
+    ]
+    return next((name for name in names if _word(name).search(complaint)), None)
+
+
+def _settings(request: Request) -> dict[str, re.Pattern[str]]:
+    """The user's settings in a request, each with the words by which a server would name it."""
+    settings = {_EXTRA + name: _word(name) for name in request.extra_body}
+    if request.temperature is not None:
+        settings[f"temperature: {request.temperature:g}"] = _word("temperature")
+    if request.reasoning_effort:
+        settings[f"reasoning_effort: {request.reasoning_effort}"] = _NAMES_EFFORT
+    return settings
+
+
+def _without_setting(request: Request, thing: str) -> Request:
+    if thing.startswith(_EXTRA):
+        kept = {name: v for name, v in request.extra_body.items() if _EXTRA + name != thing}
+        return replace(request, extra_body=kept)
+    if thing.startswith("temperature"):
+        return replace(request, temperature=None)
+    return replace(request, reasoning_effort=None)
+
+
+def _word(name: str) -> re.Pattern[str]:
+    """A pattern for a field's name, also in camel case."""
+    return re.compile(rf"\b{re.escape(name).replace('_', '_?')}\b", re.IGNORECASE)
