@@ -1,13 +1,12 @@
 """/usage: tokens, cache hits and money."""
 
-import asyncio
 from collections.abc import Sequence
 
-from agent.providers.pricing import UsageTotal
 from gateway.commands.invocation import Invocation
+from gateway.models.costs import ModelCost, describe_total, suggest_prices
 from gateway.models.describe import pluralise
 from gateway.store.db.database import Database
-from gateway.store.usage import load_totals
+from gateway.store.usage import UsageTotal, load_totals
 
 _PURPOSES = {"reply": "Replies", "summary": "Summaries", "memory": "Memory"}
 
@@ -18,7 +17,7 @@ async def usage(invocation: Invocation, database: Database) -> str:
     now = await load_totals(database, **owner, lineage_id=invocation.transcript.lineage_id)
     if not ever:
         return "No model has been called in this chat yet."
-    return await asyncio.to_thread(_report, now, ever)  # The price list is slow to load.
+    return _report(now, ever)
 
 
 def _report(session: Sequence[UsageTotal], chat: Sequence[UsageTotal]) -> str:
@@ -34,6 +33,8 @@ def _report(session: Sequence[UsageTotal], chat: Sequence[UsageTotal]) -> str:
     ]
     if _calls(chat) != _calls(session):
         lines += ["", "All sessions of this chat", *_figures(chat)]
+    if suggestion := suggest_prices(_costs(chat)):
+        lines += ["", suggestion]
     return "\n".join(lines)
 
 
@@ -42,8 +43,10 @@ def _figures(found: Sequence[UsageTotal]) -> list[str]:
     prompt = sum(u.prompt_tokens for u in used)
     read = sum(u.cache_read_tokens for u in used)
     written = sum(u.completion_tokens for u in used)
+    estimated = [tally for tally in found if tally.cost.source.estimated]
+    caveat = f" (estimated for {_calls(estimated)})" if estimated else ""
     return [
-        f"Tokens: {prompt:,} in, {written:,} out, in {_calls(found)}",
+        f"Tokens: {prompt:,} in, {written:,} out, in {_calls(found)}{caveat}",
         f"Cache hits: {read:,} tokens, {read / max(prompt, 1):.0%} of the input",
         f"Cost: {_money(found)}",
     ]
@@ -54,10 +57,8 @@ def _calls(found: Sequence[UsageTotal]) -> str:
 
 
 def _money(found: Sequence[UsageTotal]) -> str:
-    prices = [(tally.spend.model, tally.price()) for tally in found]
-    unknown = ", ".join(sorted({model for model, price in prices if price is None}))
-    if unknown and all(price is None for _, price in prices):
-        return f"unknown, as there is no list price for {unknown}"
-    total = sum(price or 0 for _, price in prices)
-    amount = f"${total:,.{2 if total >= 1 else 4}f} at list prices"
-    return f"{amount}, without {unknown}" if unknown else amount
+    return describe_total(_costs(found))
+
+
+def _costs(found: Sequence[UsageTotal]) -> list[ModelCost]:
+    return [(tally.spend.model, tally.cost) for tally in found]

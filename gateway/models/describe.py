@@ -4,9 +4,11 @@ import asyncio
 
 from agent.context.context import Context
 from agent.providers.endpoint import APP_SERVER
-from agent.providers.pricing import Spend, price
+from agent.providers.pricing import Cost, Spend, cost_of
 from agent.providers.wire import Usage
 from gateway.config.home import Config
+from gateway.config.schema import LimitSettings
+from gateway.models.costs import describe_origin, format_dollars
 
 _SOURCES = {
     "setting": "from `context_length`",
@@ -25,6 +27,24 @@ def describe_model(context: Context) -> list[str]:
         f"Model: {model.name} ({model.endpoint.server.name})",
         f"Window: {budget.window:,} tokens ({source})",
         describe_trigger(context),
+        *_price_warning(context),
+    ]
+
+
+def _price_warning(context: Context) -> list[str]:
+    """One line if a hosted model's price is a guess or unknown, and otherwise none."""
+    source = _cost(context, Usage()).source
+    is_remote = context.options.model.endpoint.base_url.startswith("https://")
+    if source.is_guess:
+        rates = f"${source.prices.input:g} in and ${source.prices.output:g} out"
+        counted = f"{rates} for a million tokens, {describe_origin(source)}"
+    elif source.kind == "unknown" and is_remote:
+        counted = "nothing"
+    else:
+        return []
+    return [
+        f"Price: not listed. Unless the server sends a bill, the caps count {counted}; "
+        "set `model.prices` if you know it"
     ]
 
 
@@ -62,14 +82,22 @@ def trigger_notices(context: Context, config: Config) -> list[str]:
 async def describe_rereading(context: Context) -> str:
     """What a change of model costs."""
     tokens = context.tokens
-    ttl = context.cache_ttl
-    usage = Usage(tokens, cache_write_tokens=tokens if ttl else 0)
-    spend = Spend.at(context.options.model.endpoint, "reply", usage, ttl)
-    dollars = await asyncio.to_thread(price, spend)
+    usage = Usage(tokens, cache_write_tokens=tokens if context.cache_ttl else 0)
+    cost = await asyncio.to_thread(_cost, context, usage)  # The catalogue is slow to load.
+    money = f", or {format_dollars(cost.dollars)} {describe_origin(cost.source)}"
+    cure = " `model.prices` sets the true price." if cost.source.is_guess else ""
     return (
         "A cache belongs to one model, so the conversation will be read again at full price: "
-        f"about {tokens:,} tokens{f', or ${dollars:.3f}' if dollars else ''}."
+        f"about {tokens:,} tokens{money if cost.dollars else ''}.{cure}"
     )
+
+
+def _cost(context: Context, usage: Usage) -> Cost:
+    """What the caps would count for a reply with this usage."""
+    options = context.options
+    spend = Spend.at(options.model.endpoint, "reply", usage, context.cache_ttl)
+    unlisted = options.limits.unlisted_price if isinstance(options.limits, LimitSettings) else None
+    return cost_of(spend, options.clock.now(), unlisted)
 
 
 def pluralise(number: int, noun: str) -> str:

@@ -32,7 +32,7 @@ class Chart:
             max(requests[i : i + stretch], key=lambda call: call.spend.usage.prompt_tokens)
             for i in range(0, len(requests), stretch)
         ]
-        sizes = [spend.usage.prompt_tokens for _, spend in bars]
+        sizes = [call.spend.usage.prompt_tokens for call in bars]
         highest = max(_GRID_LINES, report.budget.trigger if report.budget else 0, *sizes)
         unit = 10 ** int(math.log10(highest / _GRID_LINES))
         step = next(unit * n for n in (1, 2, 5, 10) if unit * n * _GRID_LINES >= highest)

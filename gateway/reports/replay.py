@@ -18,7 +18,6 @@ from agent.providers.windows import ModelLimits, offline_limits
 from agent.tokens import TOKENIZER
 from agent.tools.registry import Tool, ToolResult
 from gateway.config.home import Config
-from gateway.config.schema import LimitSettings
 from gateway.conversation.conversation import SYSTEM
 from gateway.envelopes import CONSOLE, Chat
 from gateway.models.auto_provider import NoModel
@@ -36,7 +35,7 @@ from gateway.store.transcript import StoredTranscript, TranscriptStore
 
 _PAUSE = 10  # Seconds between messages that have no times of their own.
 _INSTANT = 0.001
-_NO_CAPS = {"limits": LimitSettings(daily_dollars=math.inf, daily_dollars_per_person=math.inf)}
+_NO_CAPS = {"daily_dollars": math.inf, "daily_dollars_per_person": math.inf}
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,8 @@ class Replay:
     async def _new_transcript(
         self, database: Database, clock: ReplayClock, system: Message
     ) -> StoredTranscript:
-        settings = self.config.settings.model_copy(update=_NO_CAPS)
+        limits = self.config.settings.limits.model_copy(update=_NO_CAPS)
+        settings = self.config.settings.model_copy(update={"limits": limits})
         caps = SpendingCaps(settings, database, clock)
         store = TranscriptStore(database, clock, settings, IndexRepair(database, clock), caps)
         conversation_id = await chats.conversation_of(database, Chat(CONSOLE, "replay"))

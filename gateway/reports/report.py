@@ -61,7 +61,7 @@ async def read_report(database: Database, session: Session) -> Report:
     """Read a session's report. Only the latest compactions are listed message by message."""
     calls = await usage.history(database, session)
     report = Report(redact(session.title or "A session"), calls, compactions=[])
-    request_times = [at for at, _ in report.requests]
+    request_times = [call.at for call in report.requests]
     history = await compactions.history(database, session.lineage_id)
     for number, compaction in enumerate(history, 1):
         before: list[Message] = []

@@ -29,6 +29,7 @@ REPLIES = _counter("replies", "Posts taken from the outbox", "outcome")
 COMPACTIONS = _counter("compactions", "Compactions", "engine")
 TOKENS = _counter("tokens", "Tokens of model calls", "kind")
 DOLLARS = _counter("dollars", "Spending, as the caps count it", "purpose")
+DOLLARS_BY_SOURCE = _counter("dollars_by_source", "The same, by where its price is from", "source")
 
 HEALTHY = _gauge("healthy", "1 if /healthz names no problem")
 UNANSWERED = _gauge("unanswered_messages", "Messages in the inbox")

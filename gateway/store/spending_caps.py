@@ -1,20 +1,20 @@
 """The day's spending, and its caps. They are checked before each model call."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from agent.clock import Clock
 from agent.providers.errors import ErrorKind, ProviderError
-from agent.providers.pricing import Spend, price
+from agent.providers.pricing import Spend, cost_of, plausible_usage
 from gateway.config.schema import Settings
 from gateway.runtime import metrics
 from gateway.store import usage
 from gateway.store.db.database import Database
 
 _REFRESH_SECONDS = 10  # What other processes spend is seen this much later.
-_UNLISTED_PRICE = 5.0  # Dollars a million, for a hosted model that is newer than the catalogue.
 
 
 class SpendingCaps:
@@ -35,35 +35,39 @@ class SpendingCaps:
         await self._refresh()
         person = self._person_of.get(payer, payer)
         linked = [identity for identity, of in self._person_of.items() if of == person]
-        theirs = sum(self._spent.get(identity, 0) for identity in {person, *linked})
-        self._check_cap("daily_dollars_per_person", theirs, whose="Your")
-        self._check_cap("daily_dollars", sum(self._spent.values()), whose="The bot's")
+        await self._check_cap("daily_dollars_per_person", {person, *linked}, whose="Your")
+        await self._check_cap("daily_dollars", list(self._spent), whose="The bot's")
 
-    def _check_cap(self, setting: str, spent: float, whose: str) -> None:
+    async def _check_cap(self, setting: str, payers: Collection[str], whose: str) -> None:
         cap = getattr(self._limits, setting)
-        if spent >= cap:
-            raise ProviderError(
-                ErrorKind.REFUSED,
-                f"{whose} budget of ${cap:g} a day is spent. It starts again at midnight "
-                f"({self._zone}), or the owner can raise `limits.{setting}`.",
-            )
+        if sum(self._spent.get(payer, 0) for payer in payers) < cap:
+            return
+        raise ProviderError(
+            ErrorKind.REFUSED,
+            f"{whose} budget of ${cap:g} a day is spent. It starts again at midnight "
+            f"({self._zone}), or the owner can raise `limits.{setting}`."
+            f"{await self._mention_guesses(payers)}",
+        )
+
+    async def _mention_guesses(self, payers: Collection[str]) -> str:
+        """A further sentence, if guessed prices have helped to reach a cap."""
+        totals = await usage.totals_since(self._database, self._midnight, payers)
+        guessed = ", ".join(sorted({t.spend.model for t in totals if t.cost.source.is_guess}))
+        if not guessed:
+            return ""
+        return f" The price of {guessed} is a guess, which `model.prices` can correct."
 
     def charge(self, payer: str, spend: Spend) -> usage.Charge:
         """Count a model call against the caps, and return its entry for the ledger."""
-        dollars = price(spend)
-        if dollars is None:
-            dollars = self._unlisted_price(spend)
-        self._spent[payer] += dollars
-        metrics.DOLLARS.labels(spend.purpose).inc(max(dollars, 0))
+        now = self._clock.now()
+        spend = replace(spend, usage=plausible_usage(spend.usage))
+        cost = cost_of(spend, now, self._limits.unlisted_price)
+        self._spent[payer] += cost.dollars
+        metrics.DOLLARS.labels(spend.purpose).inc(cost.dollars)
+        metrics.DOLLARS_BY_SOURCE.labels(cost.source.kind).inc(cost.dollars)
         for kind, tokens in spend.usage.tokens.items():
-            metrics.TOKENS.labels(kind.removesuffix("_tokens")).inc(max(tokens, 0))
-        return usage.Charge(self._clock.now(), spend, payer, dollars)
-
-    def _unlisted_price(self, spend: Spend) -> float:
-        rate = self._limits.unlisted_price
-        if rate is None:
-            rate = 0 if spend.provider == "custom" else _UNLISTED_PRICE
-        return rate * (spend.usage.prompt_tokens + spend.usage.completion_tokens) / 10**6
+            metrics.TOKENS.labels(kind.removesuffix("_tokens")).inc(tokens)
+        return usage.Charge(now, spend, payer, cost)
 
     async def _refresh(self) -> None:
         now = self._clock.now()

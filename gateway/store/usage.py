@@ -1,23 +1,25 @@
 """The ledger of model calls."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, func, insert, select, text
+from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, text
 
-from agent.providers.pricing import Spend, UsageTotal
+from agent.providers.pricing import Cost, Spend
 from agent.providers.wire import Usage
-from gateway.store import rows
-from gateway.store.db.database import reads
+from gateway.store import price_sources, rows
+from gateway.store.db.database import Database, reads
 from gateway.store.db.schema import people, usage
 from gateway.store.sessions import Session
 
 
 class ModelCall(NamedTuple):
-    """A call in the ledger, with the time of its answer."""
+    """A call in the ledger, with the time of its answer and what it cost then."""
 
     at: float
     spend: Spend
+    cost: Cost
 
 
 class Charge(NamedTuple):
@@ -26,17 +28,24 @@ class Charge(NamedTuple):
     at: float
     spend: Spend
     payer: str
-    dollars: float
+    cost: Cost
+
+
+class UsageTotal(NamedTuple):
+    """Calls to one model at one price, with their usage and their cost added up."""
+
+    spend: Spend
+    cost: Cost
+    calls: int
 
 
 _ADD = insert(usage)
 _TOKEN_COLUMNS = list(Usage().tokens)
-_PRICE_STEP = 8_000  # Prices change with a prompt's size only at multiples of this.
 
 
 def add(sql: Connection, session: Session, calls: Iterable[Charge]) -> None:
     """Enter model calls in the ledger."""
-    for at, spend, payer, dollars in calls:
+    for at, spend, payer, cost in calls:
         row = {
             "conversation_id": session.conversation_id,
             "lineage_id": session.lineage_id,
@@ -46,7 +55,8 @@ def add(sql: Connection, session: Session, calls: Iterable[Charge]) -> None:
             "model": spend.model,
             "cache_ttl": spend.cache_ttl,
             "payer": payer,
-            "dollars": dollars,
+            "dollars": cost.dollars,
+            "price_source": price_sources.encode(cost.source),
             **spend.usage.tokens,
         }
         sql.execute(_ADD, row)
@@ -59,7 +69,7 @@ def history(sql: Connection, session: Session) -> list[ModelCall]:
         conversation_id=session.conversation_id, lineage_id=session.lineage_id
     )
     query = query.order_by(usage.c.at, usage.c.id)
-    return rows.decode_in_batches(sql, query, lambda row: ModelCall(row.at, _to_spend(row)))
+    return rows.decode_in_batches(sql, query, _to_call)
 
 
 @reads
@@ -72,18 +82,40 @@ def spent_since(sql: Connection, start: float) -> tuple[dict[str, float], dict[s
     return dollars, persons
 
 
-@reads
-def load_totals(sql: Connection, /, **columns: object) -> list[UsageTotal]:
+async def load_totals(database: Database, /, **columns: object) -> list[UsageTotal]:
     """The calls that have these column values, added up wherever they share a price."""
-    kind = [usage.c.purpose, usage.c.provider, usage.c.model, usage.c.cache_ttl]
-    sums = [func.sum(usage.c[name]).label(name) for name in _TOKEN_COLUMNS]
+    return await _add_up(database, [usage.c[name] == value for name, value in columns.items()])
+
+
+async def totals_since(
+    database: Database, start: float, payers: Collection[str]
+) -> list[UsageTotal]:
+    """These identities' calls since that time, added up wherever they share a price."""
+    return await _add_up(database, [usage.c.at >= start, usage.c.payer.in_(payers)])
+
+
+async def _add_up(database: Database, conditions: list[ColumnElement[bool]]) -> list[UsageTotal]:
+    kind = [usage.c[name] for name in ("purpose", "provider", "model", "cache_ttl", "price_source")]
+    sums = [func.sum(usage.c[name]).label(name) for name in [*_TOKEN_COLUMNS, "dollars"]]
     query = (
-        select(*kind, *sums, func.count().label("calls")).select_from(usage).filter_by(**columns)
+        select(*kind, *sums, func.max(usage.c.at).label("at"), func.count().label("calls"))
+        .where(*conditions)
+        .group_by(*kind, text("usage.dollars > 0"))  # In format 0001, 0 may stand for unknown.
     )
-    grouped = query.group_by(*kind, text(f"(usage.prompt_tokens - 1) / {_PRICE_STEP}"))
-    return [UsageTotal(_to_spend(row), row.calls) for row in sql.execute(grouped)]
+    found = await database.read(lambda sql: sql.execute(query).all())
+    return await asyncio.to_thread(list, map(_to_total, found))  # It may load the catalogue.
 
 
-def _to_spend(row: Row[*tuple[Any, ...]]) -> Spend:
+def _to_total(row: Row[*tuple[Any, ...]]) -> UsageTotal:
+    _, spend, cost = _to_call(row)
+    return UsageTotal(spend, cost, row.calls)
+
+
+def _to_call(row: Row[*tuple[Any, ...]]) -> ModelCall:
     used = Usage(**{name: getattr(row, name) for name in _TOKEN_COLUMNS})
-    return Spend(row.purpose, row.provider, row.model, used, row.cache_ttl)
+    spend = Spend(row.purpose, row.provider, row.model, used, row.cache_ttl)
+    if row.price_source:
+        source = price_sources.decode(row.price_source)
+    else:
+        source = price_sources.infer(spend, row.dollars, row.at)
+    return ModelCall(row.at, spend, Cost(row.dollars, source))

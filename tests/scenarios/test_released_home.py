@@ -107,6 +107,21 @@ async def test_every_row_is_still_there(released, home):
     assert read_tables(lambda sql: query(home, sql), columns) == rows
 
 
+async def test_usage_shows_what_the_release_recorded_and_adds_to_it(start, home):
+    def expected():
+        [(dollars,)] = query(home, "SELECT sum(dollars) FROM usage WHERE conversation_id = 1")
+        return f"Cost: ${dollars:.4f} at list prices\n"
+
+    async with start() as desk:
+        await catch_up(desk, home)
+        before = await desk.ask("/usage", "tree")
+        assert "in 15 calls" in before and expected() in before
+        await desk.ask("Back again.", "tree")
+        after = await desk.ask("/usage", "tree")
+        assert after != before and expected() in after
+    assert query(home, "SELECT count(*) FROM usage WHERE price_source IS NULL") == [(33,)]
+
+
 async def test_unfinished_work_is_finished_once(start, home, model):
     model.script = ["The list is begun."]
     async with start() as desk:

@@ -108,7 +108,7 @@ async def test_the_summariser_is_asked_only_on_request_and_replies_never(
     assert model.turns == [] and bool(model.summaries) == summarise
     detail = report.compactions[0]
     assert ("The valve is blue." in detail.summary) == summarise
-    sizes = [spend.usage.prompt_tokens for _, spend in report.requests]
+    sizes = [call.spend.usage.prompt_tokens for call in report.requests]
     assert sizes[detail.requests_before] < 0.7 * sizes[detail.requests_before - 1]
     fates = [(line.opening[:8], line.fate) for line in detail.lines[1:3]]
     assert fates == [("answer 0", "kept"), ("question", "dropped")]
