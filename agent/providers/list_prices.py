@@ -31,6 +31,10 @@ class Listing:
     def name(self) -> str:
         return self._entry.id
 
+    @property
+    def window(self) -> int | None:
+        return self._entry.context_window
+
     def prices(self, at: float, prompt_tokens: int = 0, cache_ttl: str | None = None) -> Prices:
         """The prices of one call. They can depend on the date, the hour and the prompt's size."""
         from genai_prices.types import TieredPrices

@@ -98,19 +98,22 @@ def chat_names(listed: Sequence[ListedModel]) -> list[str]:
     return list(dict.fromkeys(model.name for model in listed if model.chats))
 
 
-def choose_default(listed: Sequence[ListedModel], usual: str) -> str:
+def choose_default(listed: Sequence[ListedModel], endpoint: Endpoint) -> str:
     """The model to use if none is named.
 
-    That is the server's own default if it has one, or else the table's `usual` while it is listed,
-    or else its nearest successor, or else the first that can chat and call tools.
+    That is the server's own default if it has one, or else the table's while it is listed, or else
+    its nearest successor, or else the first that can chat and call tools. A relay may list only
+    some of what it serves, so there the table's default comes before an unrelated model.
     """
+    usual = endpoint.model
     capable = [model for model in listed if model.chats and model.tools is not False]
     names = chat_names(capable or listed)
     if capable and capable[0].priority is not None:
         return capable[0].name
     if not names or find_listed(listed, usual):
         return usual
-    return (successors(usual, names) or names)[0]
+    is_relay = endpoint.server.relayed and not endpoint.server.is_at(endpoint.base_url)
+    return next(iter(successors(usual, names)), usual if is_relay else names[0])
 
 
 async def with_default_model(endpoint: Endpoint) -> Endpoint:
@@ -123,7 +126,7 @@ async def with_default_model(endpoint: Endpoint) -> Endpoint:
     listed = await list_models(endpoint)
     names = chat_names(listed)
     if endpoint.model or (names and endpoint.server.name != "custom") or len(names) == 1:
-        return replace(endpoint, model=choose_default(listed, endpoint.model))
+        return replace(endpoint, model=choose_default(listed, endpoint))
     offer = f" The server offers {', '.join(names[:10])}." if names else " The server lists none."
     raise ProviderError(ErrorKind.NOT_FOUND, f"{Cure.NAME_MODEL}{offer}")
 

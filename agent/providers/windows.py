@@ -10,13 +10,14 @@ from agent.providers import self_hosted
 from agent.providers.endpoint import APP_SERVER, Endpoint
 from agent.providers.errors import ProviderError
 from agent.providers.http import fetch_or_empty
+from agent.providers.list_prices import find_relative, provider_at
 from agent.providers.listing import ListedModel, find_listed, list_models
 from agent.providers.routes import route_window
 
 CAUTIOUS_WINDOW = 32_000
 _CAUTIOUS_CODEX_WINDOW = 128_000
 
-Source = Literal["setting", "server", "catalogue", "cautious default", "allowance"]
+Source = Literal["setting", "server", "catalogue", "relative", "cautious default", "allowance"]
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ async def offline_limits(endpoint: Endpoint) -> ModelLimits:
         return ModelLimits(_CAUTIOUS_CODEX_WINDOW, "cautious default")
     if window := await asyncio.to_thread(_look_up_in_catalogue, endpoint):
         return ModelLimits(window, "catalogue")
+    if window := await asyncio.to_thread(_window_of_relative, endpoint):
+        return ModelLimits(window, "relative")
     return ModelLimits(CAUTIOUS_WINDOW, "cautious default")
 
 
@@ -87,7 +90,7 @@ def _look_up_in_catalogue(endpoint: Endpoint) -> int | None:
     from genai_prices.data_snapshot import get_snapshot
 
     name = endpoint.model
-    own = endpoint.server.catalogue_id or endpoint.server.name
+    own = provider_at(endpoint.base_url) or endpoint.server.catalogue_id or endpoint.server.name
     for provider, model in [(own, name), (None, name.rpartition("/")[2])]:
         try:
             _, found = get_snapshot().find_provider_model(model, None, provider, None)
@@ -96,3 +99,11 @@ def _look_up_in_catalogue(endpoint: Endpoint) -> int | None:
         if found.context_window:
             return found.context_window
     return None
+
+
+def _window_of_relative(endpoint: Endpoint) -> int | None:
+    """For a hosted model that is newer than the catalogue, the window of its nearest relative."""
+    if endpoint.server.self_hosted:
+        return None
+    relative = find_relative(endpoint.server.catalogue_id or endpoint.server.name, endpoint.model)
+    return relative.window if relative else None

@@ -13,7 +13,9 @@ from gateway.models.costs import describe_origin, format_dollars
 _SOURCES = {
     "setting": "from `context_length`",
     "server": "from the server",
+    "allowance": "all that the plan allows in a minute",
     "catalogue": "from the catalogue",
+    "relative": "a guess, from a related model; set `model.context_length` if you know it",
     "cautious default": "a cautious default; set `model.context_length` if you know it",
 }
 

@@ -54,8 +54,6 @@ class ModelRegistry:
         models._check_summariser(await models.options())
         for choice in [*config.settings.model.fallbacks, *config.settings.models]:
             chosen_endpoint(config, main, choice)  # A missing key should show now.
-        named = await models.main()
-        await asyncio.to_thread(price, Spend.at(named, "reply", Usage()))  # The first is slow.
         if main.api_mode == APP_SERVER:
             await models.codex.process()
         return models
@@ -124,6 +122,7 @@ class ModelRegistry:
         limits = await self._limits(endpoint, is_summariser)
         if known and (known.endpoint, known.limits) == (endpoint, limits):
             return known
+        await asyncio.to_thread(price, Spend.at(endpoint, "reply", Usage()))  # The first is slow.
         return self._connect(endpoint, limits)
 
     def _connect(self, endpoint: Endpoint, limits: ModelLimits) -> Model:
@@ -136,7 +135,7 @@ class ModelRegistry:
         limits = await discover(endpoint)
         neighbour = endpoint.base_url == self._main.base_url and not is_summariser
         usual = self._main.tuning.context_length
-        if limits.source == "cautious default" and neighbour and usual:
+        if limits.source in ("relative", "cautious default") and neighbour and usual:
             return replace(limits, window=usual, source="setting")
         return limits
 

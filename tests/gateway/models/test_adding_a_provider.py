@@ -21,6 +21,7 @@ def acme(model, tmp_path, monkeypatch):
     checkout = Checkout(tmp_path / "checkout", monkeypatch)
     checkout.add_row("agent/providers/servers.py", "PROVIDERS", row)
     model.keys = {KEY}
+    model.windows = {"acme-large": 100_000, "acme-small": 100_000}
 
 
 @pytest.mark.parametrize(
