@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from agent.errors import ThreadkeepError
 from agent.messages import Json, Message, ToolCall, arguments_of, replace_surrogates
 from agent.redaction import hide_known
+from agent.tools.schemas import mend_schemas
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +22,6 @@ Approve = Callable[[str], Awaitable[None]]
 _MAX_BRIEF_CHARS = 120
 _MAX_PAGE_CHARS = 40_000
 _MAX_PARALLEL_CALLS = 8
-_BLANK_SCHEMA: Json = {
-    "name": "",
-    "description": "",
-    "parameters": {"type": "object", "properties": {}},
-}
 
 
 class ToolError(Exception):
@@ -111,11 +107,17 @@ def _read_signature(function: Callable[..., object]) -> tuple[type[BaseModel], J
 
 
 class ToolRegistry:
-    """The tools that a model is offered, by name. It runs the calls to them."""
+    """The tools that a model is offered, by name. It runs the calls to them.
+
+    Every schema is mended on the way in, so a tool may be offered under another name than its own.
+    """
 
     def __init__(self, tools: Iterable[Tool]) -> None:
-        self._tools = {each.schema["name"]: each for each in tools}
-        self.schemas = [_BLANK_SCHEMA | each.schema for each in self._tools.values()]
+        given = list(tools)
+        mended = mend_schemas(each.schema for each in given)
+        self.schemas = [each.schema for each in mended]
+        self._mended = {each.schema["name"]: each for each in mended}
+        self._tools = dict(zip(self._mended, given, strict=True))
 
     def batches(self, calls: Iterable[ToolCall]) -> Iterator[list[ToolCall]]:
         """The calls in order, in groups that may run at once."""
@@ -134,7 +136,7 @@ class ToolRegistry:
         if arguments is None:
             return ToolResult.error("The arguments were not a JSON object, so nothing ran.", name)
         try:
-            return await self._tools[name].run(arguments)
+            return await self._tools[name].run(self._mended[name].restore(arguments))
         except ValidationError as error:
             problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()]
             return ToolResult.error("; ".join(problems), name)
