@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from agent.atomic_write import write_atomically
 from agent.errors import Cure
-from agent.http import blocking_client
+from agent.http import blocking_client, explain_certificate_error, explain_proxy_error
 from agent.messages import Json
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.redaction import register_secret
@@ -29,6 +29,15 @@ _TOKEN_FIELDS = ("access_token", "refresh_token")
 def _login_error(why: str) -> ProviderError:
     """An error whose cure is to log in."""
     return ProviderError(ErrorKind.AUTH, f"{why} {Cure.LOG_IN}")
+
+
+def _exchange_error(error: Exception) -> ProviderError:
+    """The error for a login server that gave no tokens. Only a refused certificate is final."""
+    failed = "ChatGPT's login server failed"
+    if untrusted := explain_certificate_error(error):
+        return ProviderError(ErrorKind.REFUSED, f"{failed}. {untrusted}")
+    cure = explain_proxy_error(error) or "Try again later."
+    return ProviderError(ErrorKind.TRANSIENT, f"{failed} ({type(error).__name__}). {cure}")
 
 
 @dataclass(frozen=True)
@@ -102,8 +111,7 @@ class ChatGptLogin:
                 raise _login_error(f"The ChatGPT login has {'ended' if old else 'been refused'}.")
             return self._save(_to_saved_form(response.raise_for_status().json(), old))
         except (httpx.HTTPError, ValueError, LookupError) as error:
-            problem = f"ChatGPT's login server failed ({type(error).__name__}). Try again later."
-            raise ProviderError(ErrorKind.TRANSIENT, problem) from error
+            raise _exchange_error(error) from error
 
     def _save(self, saved: Json) -> Json:
         write_atomically(self.file, json.dumps(saved).encode(), private=True)

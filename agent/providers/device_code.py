@@ -7,7 +7,7 @@ import httpx
 
 from agent.clock import REAL_TIME, Clock
 from agent.errors import Cure, ThreadkeepError
-from agent.http import async_client
+from agent.http import async_client, explain_connection_error
 from agent.messages import Json
 from agent.providers.chatgpt_login import CLIENT_ID, ChatGptLogin
 
@@ -27,6 +27,8 @@ async def log_in(login: ChatGptLogin, say: Callable[[str], None], clock: Clock =
             granted = await _poll_for_grant(client, device, clock)
         code = {"code": granted["authorization_code"], "code_verifier": granted["code_verifier"]}
     except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+        if explained := explain_connection_error(error):
+            raise ThreadkeepError(f"The login at {root} failed. {explained}") from error
         status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else ""
         raise ThreadkeepError(
             f"The login at {root} failed ({status or type(error).__name__}). Check the connection, "

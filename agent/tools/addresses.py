@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import re
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -13,6 +14,15 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 # IPv6 addresses whose last 32 bits are an IPv4 address, which is where the packets end up.
 _IPV4_IN_IPV6 = [ipaddress.ip_network(each) for each in ("::ffff:0:0/96", "64:ff9b::/96")]
+# Names that mean something only inside a network: one word, or a suffix that is kept for that.
+_INTERNAL_NAME = re.compile(
+    r"[^.]*|.*\.(localhost|localdomain|local|internal|intranet|lan|home|corp|arpa|svc|[0-9]\w*)"
+)
+_PUBLIC_NAME = "example.com"  # It is only looked up, to learn whether public names resolve here.
+
+
+class UnknownHost(ToolError):
+    """A name that does not resolve on this machine."""
 
 
 async def look_up(host: str) -> list[str]:
@@ -37,13 +47,35 @@ class AddressGuard:
             found = await self.resolve(host)
             addresses = list(map(ipaddress.ip_address, found))
         except (OSError, ValueError) as error:
-            raise ToolError(f"There is no host named {host}.") from error
-        named = host.lower().rstrip(".") in map(str.lower, self.allowed)
-        if not named and not all(map(self._permits, addresses)):
-            raise ToolError(
-                f"{host} is a private address. The owner can list it in `web.allowed_private`."
-            )
+            raise UnknownHost(f"There is no host named {host}.") from error
+        if not self._is_listed(host) and not all(map(self._permits, addresses)):
+            raise _private_address(host)
         return found
+
+    async def addresses_behind_proxy(self, host: str) -> list[str]:
+        """The same for a host that a proxy will reach. It is empty if the proxy has to resolve it.
+
+        That is left to the proxy only where no public name resolves. Elsewhere a name server
+        could get past the guard by failing our question and answering the proxy's.
+        """
+        try:
+            return await self.addresses_of(host)
+        except UnknownHost:
+            if self._is_listed(host):
+                return []
+            if await self._resolves(_PUBLIC_NAME):
+                raise
+        if _INTERNAL_NAME.fullmatch(host.lower().rstrip(".")):
+            raise _private_address(host)
+        return []
+
+    async def _resolves(self, host: str) -> bool:
+        with suppress(OSError):
+            return bool(await self.resolve(host))
+        return False
+
+    def _is_listed(self, host: str) -> bool:
+        return host.lower().rstrip(".") in map(str.lower, self.allowed)
 
     def _permits(self, address: Address) -> bool:
         """Whether the address is public, or lies in a network that the owner allows."""
@@ -57,3 +89,9 @@ class AddressGuard:
             address.sixtofour or address.is_site_local
         )
         return address.is_global and not (address.is_multicast or address.is_reserved or private_v6)
+
+
+def _private_address(host: str) -> ToolError:
+    return ToolError(
+        f"{host} is a private address. The owner can list it in `web.allowed_private`."
+    )

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import os
-import re
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -13,10 +12,11 @@ from typing import TYPE_CHECKING, Any, Self, TextIO, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from agent.http import mcp_client
+from agent.http import explain_connection_error, mcp_client
 from agent.messages import Json
 from agent.redaction import redact
 from agent.tools.registry import Approve, Tool, ToolError, ToolResult
+from agent.tools.schemas import mend_parameters, safe_name
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _CONNECT_TIMEOUT = 20
-_MAX_NAME_CHARS = 64
 _MAX_LISTING_PAGES = 20
 
 
@@ -100,7 +99,7 @@ class McpServer:
             return ToolResult(text, f"{self.name} {remote_name}: {ending}", result.is_error)
 
         schema = {
-            "name": _safe_name(f"mcp_{self.name}_{remote_name}"),
+            "name": safe_name(f"mcp_{self.name}_{remote_name}"),
             "description": described["description"] or remote_name,
             "parameters": {"properties": {}, **described["input_schema"]},
         }
@@ -164,7 +163,7 @@ class McpServer:
                     command=settings.command or "", args=settings.args, env=settings.env
                 )
                 transport = stdio_client(program, stack.enter_context(_open_devnull()))
-            yield await stack.enter_async_context(Client(transport))
+            yield await stack.enter_async_context(Client(transport, middleware=[_mend_listing]))
 
     async def close(self) -> None:
         holder = self._holder
@@ -174,6 +173,19 @@ class McpServer:
             await asyncio.gather(holder, return_exceptions=True)
 
 
+async def _mend_listing(message: Any, call_next: Callable[[Any], Awaitable[Json]]) -> Json:
+    """Middleware that mends listed schemas before the SDK sees them.
+
+    It would refuse all of a server's tools over one. Schemas of results are dropped, being unused.
+    """
+    result = await call_next(message)
+    if message.method == "tools/list":
+        for listed in result.get("tools", []):
+            listed["inputSchema"] = mend_parameters(listed.get("inputSchema"))
+            listed.pop("outputSchema", None)
+    return result
+
+
 def _open_devnull() -> TextIO:
     """A file that discards a server's own log, which may hold its secrets."""
     return Path(os.devnull).open("w")
@@ -181,6 +193,8 @@ def _open_devnull() -> TextIO:
 
 def _describe_error(error: BaseException) -> str:
     """The first underlying error as a short text without secrets."""
+    if explained := explain_connection_error(error):
+        return explained
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return redact(str(error) or type(error).__name__)[:300]
@@ -194,11 +208,3 @@ def _text_of_part(part: Json) -> str:
         or part.get("uri")
         or f"[{part['type']}]"
     )
-
-
-def _safe_name(name: str) -> str:
-    """A tool name that every provider accepts. One that had to change ends in a checksum."""
-    safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    if safe == name and len(name) <= _MAX_NAME_CHARS:
-        return name
-    return f"{safe[: _MAX_NAME_CHARS - 9]}_{zlib.crc32(name.encode()):08x}"

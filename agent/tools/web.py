@@ -2,14 +2,17 @@
 
 import asyncio
 import html
+import ipaddress
 import re
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
 import httpx
 
-from agent.http import async_client
+from agent.http import async_client, explain_connection_error
+from agent.network.proxies import Proxy, ProxyRules
+from agent.network.transports import CHOSEN_PROXY
 from agent.tools.addresses import AddressGuard
 from agent.tools.registry import Tool, ToolError, ToolResult, read_only, tool
 
@@ -55,7 +58,7 @@ def search_tool(service: SearchService) -> Tool:
         """Search the web."""
         brave = service.name == "brave"
         headers = {"x-subscription-token": service.key} if brave else {}
-        async with _open_client(trust_env=True) as client:
+        async with _open_client() as client:
             params = {"q": query} if brave else {"q": query, "format": "json"}
             response = await client.get(service.url, params=params, headers=headers)
         try:
@@ -77,13 +80,9 @@ def search_tool(service: SearchService) -> Tool:
 
 
 @asynccontextmanager
-async def _open_client(trust_env: bool = False) -> AsyncIterator[httpx.AsyncClient]:
-    """A client for one tool call, under one timeout, with its failures as `ToolError`s.
-
-    Pages use no proxy (`trust_env`), which would resolve names out of the guard's sight.
-    """
+async def _open_client() -> AsyncIterator[httpx.AsyncClient]:
+    """A client for one tool call, under one timeout, with its failures as `ToolError`s."""
     client = async_client(
-        trust_env=trust_env,
         timeout=httpx.Timeout(_REQUEST_TIMEOUT, connect=_CONNECT_TIMEOUT),
         limits=httpx.Limits(max_keepalive_connections=0),  # One address can serve several names.
         headers={"user-agent": "Mozilla/5.0 (compatible; Threadkeep)", "accept-encoding": "gzip"},
@@ -92,7 +91,8 @@ async def _open_client(trust_env: bool = False) -> AsyncIterator[httpx.AsyncClie
         async with asyncio.timeout(_REQUEST_TIMEOUT), client:
             yield client
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError, UnicodeError) as error:
-        raise ToolError(f"The request failed ({type(error).__name__}).") from error
+        problem = explain_connection_error(error) or f"The request failed ({type(error).__name__})."
+        raise ToolError(problem) from error
 
 
 async def _follow_redirects(
@@ -112,16 +112,37 @@ async def _get(client: httpx.AsyncClient, guard: AddressGuard, url: httpx.URL) -
     if url.scheme not in ("http", "https") or not url.host:
         raise ToolError("Only http and https addresses can be fetched.")
     host = url.raw_host.decode()
-    for address in await guard.addresses_of(host):
+    proxy, addresses = await _plan_route(guard, url)
+    problem = None
+    for address in addresses:
+        extensions = {"timeout": client.timeout.as_dict(), CHOSEN_PROXY: proxy}
         request = httpx.Request(
             "GET",
             url.copy_with(host=address),
             headers={**client.headers, "host": url.netloc.decode()},
-            extensions={"sni_hostname": host, "timeout": client.timeout.as_dict()},
+            extensions=extensions if proxy else extensions | {"sni_hostname": host},
         )
-        with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+        try:
             return await client.send(request, stream=True)
-    raise ToolError(f"{host} cannot be reached, or its certificate is not valid.")
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            problem = problem or explain_connection_error(error)
+    raise ToolError(f"{host} cannot be reached. {problem or ''}".strip())
+
+
+async def _plan_route(guard: AddressGuard, url: httpx.URL) -> tuple[Proxy | None, list[str]]:
+    """The proxy for a page, if any, and the addresses to try, which the guard has checked.
+
+    A private host that the owner allows is reached directly. For HTTPS a proxy is given the name,
+    which many insist on: should that lead elsewhere, the certificate will not match.
+    """
+    host = url.raw_host.decode()
+    proxy = ProxyRules.from_environment().choose(str(url))
+    if not proxy:
+        return None, await guard.addresses_of(host)
+    addresses = await guard.addresses_behind_proxy(host)
+    if not all(ipaddress.ip_address(each).is_global for each in addresses):
+        return None, addresses
+    return proxy, addresses if addresses and url.scheme == "http" else [host]
 
 
 async def _read_body(response: httpx.Response) -> bytes:

@@ -12,10 +12,13 @@ import discord
 from agent.clock import Clock
 from gateway.config.platforms import DiscordSettings
 from gateway.platforms.base import Host, MenuEntry, TryLater, Undeliverable
-from gateway.platforms.discord.errors import translate_errors
+from gateway.platforms.discord.connector import RoutingConnector
+from gateway.platforms.discord.errors import name_the_cause, translate_errors
 from gateway.platforms.discord.messages import from_interaction, from_message
 
 log = logging.getLogger(__name__)
+logging.getLogger("discord.client").addFilter(name_the_cause)  # These log failed reconnections.
+logging.getLogger("discord.shard").addFilter(name_the_cause)
 
 _SECOND = 1_000 << 22  # In message ids, whose upper bits are a time in milliseconds.
 _OVERLAP = 5 * _SECOND  # Ids from different channels are only roughly in order.
@@ -45,6 +48,10 @@ class Client(discord.Client):
         self._clock = clock
         self._arrivals: asyncio.Queue[discord.Message | None] = asyncio.Queue()  # None: a gap.
         self._guilds_known = asyncio.Event()
+
+    async def login(self, token: str) -> None:
+        self.http.connector = RoutingConnector()  # It needs a running event loop.
+        await super().login(token)
 
     async def setup_hook(self) -> None:
         """Ask for the text of other people's messages only if the application may have it."""

@@ -1,5 +1,6 @@
 """The library's errors in the gateway's terms."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,9 +8,11 @@ import aiohttp
 import discord
 
 from agent.errors import ThreadkeepError
+from agent.http import explain_connection_error
 from gateway.platforms.base import TryLater, Undeliverable
 
 _SHARDING_REQUIRED = 4011
+_CONNECTION_ERRORS = (OSError, aiohttp.ClientError, discord.GatewayNotFound)
 
 
 class NeedsShards(TryLater):
@@ -41,5 +44,27 @@ def translate_errors() -> Iterator[None]:
         if refusal.status in (401, 429) or refusal.status >= 500:
             raise TryLater(refusal) from refusal
         raise Undeliverable(refusal) from refusal
-    except (OSError, aiohttp.ClientError, discord.GatewayNotFound) as problem:
-        raise TryLater(f"the connection failed ({type(problem).__name__})") from problem
+    except (*_CONNECTION_ERRORS, AttributeError) as error:
+        raise _connection_failure(error) from error
+
+
+def name_the_cause(record: logging.LogRecord) -> bool:
+    """A log filter that puts cause and cure in place of a proxy's or a certificate's traceback."""
+    error = record.exc_info[1] if record.exc_info else None
+    if error and (explained := explain_connection_error(error)):
+        record.msg = f"Discord: {explained} {record.getMessage()}."
+        record.args = record.exc_info = None
+    return True
+
+
+def _connection_failure(error: Exception) -> TryLater:
+    """A failed connection as a `TryLater` that names its cause.
+
+    After a websocket that never opened, the library tries to resume it, and trips over a missing
+    attribute. Any other `AttributeError` is a bug, and is raised again.
+    """
+    problem = error.__context__ if isinstance(error, AttributeError) else error
+    if not isinstance(problem, _CONNECTION_ERRORS):
+        raise error
+    explained = explain_connection_error(problem)
+    return TryLater(explained or f"the connection failed ({type(problem).__name__})")

@@ -8,6 +8,7 @@ from datetime import timedelta
 from telegram import error
 
 from agent.errors import ThreadkeepError
+from agent.http import explain_connection_error
 from gateway.platforms.base import Moved, TryLater, Undeliverable
 
 os.environ.setdefault("PTB_TIMEDELTA", "1")  # The library warns unless durations are opted into.
@@ -39,4 +40,4 @@ def translate_errors() -> Iterator[None]:
         if "message is not modified" not in refusal.message.lower():
             raise Undeliverable(refusal) from refusal
     except error.TelegramError as problem:
-        raise TryLater(problem) from problem
+        raise TryLater(explain_connection_error(problem) or problem) from problem

@@ -63,3 +63,12 @@ async def test_streamable_http(home, model):
         if process.returncode is None:
             process.kill()
         await process.wait()
+
+
+async def test_no_schema_costs_a_server_its_tools_or_the_chat_its_model(home, model):
+    servers = over_stdio(args=["-P", str(ROOT / "tests/fakes/sloppy_mcp_server.py")])
+    async with open_desk(configure(home, model, "anthropic", mcp_servers=servers)) as desk:
+        assert await result(desk, model, "mcp_calc_find", id=[1]) == '{"$id": [1]}'
+        for name in ("empty", "text", "null", "bare", "bare_2"):
+            assert await result(desk, model, f"mcp_calc_{name}", a=1) == '{"a": 1}'
+    assert model.refused == []
