@@ -66,6 +66,19 @@ def direct_channel(user):
     return user + 100_000
 
 
+def complaint_about_buttons(rows):
+    buttons = [button for row in rows for button in row["components"]]
+    ids = [button["custom_id"] for button in buttons]
+    rules = {
+        "at most 5 rows of 1 to 5": len(rows) <= 5
+        and all(0 < len(row["components"]) <= 5 for row in rows),
+        "label must have 1 to 80 characters": all(0 < len(b["label"]) <= 80 for b in buttons),
+        "custom_id must have 1 to 100 characters": all(0 < len(each) <= 100 for each in ids),
+        "custom_id cannot be duplicated": len(set(ids)) == len(ids),
+    }
+    return next((complaint for complaint, kept in rules.items() if not kept), None)
+
+
 class FakeDiscord(Server):
     """Discord's REST API and websocket, which keep what is sent and refuse what Discord would."""
 
@@ -136,13 +149,16 @@ class FakeDiscord(Server):
         file = {"id": "1", "filename": name, "size": len(data), "content_type": kind}
         return {"attachments": [file | {"url": url, "proxy_url": url}]}
 
-    async def interact(self, user=USER, **data):
+    async def interact(self, user=USER, in_guild=False, **data):
         """A slash command by `name` and `options`, or a button by `custom_id`. Gives its token."""
         number = self._message(0, person(user), "")["id"]
         kinds = (3, {"component_type": 2}) if "custom_id" in data else (2, {"id": "1", "type": 1})
         channel = {"id": str(direct_channel(user)), "type": 1, "recipients": [person(user)]}
         about = {"id": number, "application_id": BOT["id"], "token": f"token{number}", "version": 1}
         about |= {"channel": channel, "user": person(user), "attachment_size_limit": 10**7}
+        if in_guild:
+            about["channel"] = {"id": str(CHANNEL), "type": 0, "name": "general", "position": 0}
+            about |= {"guild_id": str(GUILD), "member": member() | {"user": about.pop("user")}}
         await self._dispatch(
             "INTERACTION_CREATE", about | {"type": kinds[0], "data": kinds[1] | data}
         )
@@ -235,6 +251,8 @@ class FakeDiscord(Server):
                 return "nonce must be 25 or fewer in length"
             if body.get("allowed_mentions") != {"parse": []}:
                 return "this could ping everyone"
+            if complaint := complaint_about_buttons(body.get("components") or []):
+                return complaint
         if spec := specs.load("discord-api-spec/openapi.json"):
             schema = spec["paths"][path][method]["requestBody"]["content"]["application/json"][
                 "schema"

@@ -44,6 +44,16 @@ def complaint_about(text, entities):
     return next((complaint for complaint, kept in rules.items() if not kept), None)
 
 
+def complaint_about_keyboard(rows):
+    buttons = list(itertools.chain(*rows))
+    rules = {
+        "reply markup is too long": len(buttons) <= 100 and all(len(row) <= 8 for row in rows),
+        "button text is empty": all(button["text"].strip() for button in buttons),
+        "BUTTON_DATA_INVALID": all(0 < len(b["callback_data"].encode()) <= 64 for b in buttons),
+    }
+    return next((complaint for complaint, kept in rules.items() if not kept), None)
+
+
 class FakeTelegram(Server):
     """A Bot API server that keeps what is sent, and refuses what Telegram would."""
 
@@ -87,7 +97,7 @@ class FakeTelegram(Server):
         return {kind: file | extra} if extra else {kind: [file | {"width": 9, "height": 9}]}
 
     def press(self, sent, label, user=USER):
-        [row] = json.loads(sent["reply_markup"])["inline_keyboard"]
+        buttons = itertools.chain(*json.loads(sent["reply_markup"])["inline_keyboard"])
         press = {
             "id": str(next(self._message_ids)),
             "chat_instance": "1",
@@ -95,7 +105,7 @@ class FakeTelegram(Server):
         }
         press |= {"from": {"id": user, "is_bot": False, "first_name": "Ada"}}
         press |= {
-            "data": next(button["callback_data"] for button in row if button["text"] == label)
+            "data": next(button["callback_data"] for button in buttons if button["text"] == label)
         }
         return self.deliver({"update_id": next(self.update_ids), "callback_query": press})
 
@@ -184,10 +194,8 @@ class FakeTelegram(Server):
 
     async def sendMessage(self, chat_id, text, entities="[]", **options):
         self._require(not (complaint := complaint_about(text, json.loads(entities))), complaint)
-        for row in json.loads(options.get("reply_markup", "{}")).get("inline_keyboard", []):
-            self._require(
-                all(len(b["callback_data"].encode()) <= 64 for b in row), "BUTTON_DATA_INVALID"
-            )
+        rows = json.loads(options.get("reply_markup", "{}")).get("inline_keyboard", [])
+        self._require(not (complaint := complaint_about_keyboard(rows)), complaint)
         sent = {"chat_id": int(chat_id), "id": next(self._message_ids), "text": text}
         self.sent.append(sent | {"entities": json.loads(entities), **options})
         return self._as_message(sent)

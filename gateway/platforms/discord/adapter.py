@@ -16,6 +16,7 @@ from agent.clock import REAL_TIME, Clock
 from gateway.config.platforms import DiscordSettings
 from gateway.envelopes import Attachment
 from gateway.platforms.base import Host, Part, Platform, TryLater, Undeliverable
+from gateway.platforms.buttons import ButtonLimits, lay_out
 from gateway.platforms.discord.client import Client, ShardedClient
 from gateway.platforms.discord.errors import NeedsShards, translate_errors
 from gateway.platforms.discord.messages import INTERACTION_PREFIX
@@ -26,6 +27,7 @@ from gateway.runtime.lanes import backoff
 log = logging.getLogger(__name__)
 
 _MAX_MESSAGE_LENGTH = 2_000
+_BUTTON_LIMITS = ButtonLimits(rows=5, columns=5, label_chars=80, command_bytes=100)
 PREVIEW_PAUSE = 1.5
 _SILENCE_TIMEOUT = 90  # Two heartbeats.
 WATCHDOG_INTERVAL = 5
@@ -56,7 +58,7 @@ class Discord(Platform):
         self.client = Client(settings, clock)
         self._client_class = Client
         self.logged_in = asyncio.Event()
-        # The library has no other way to reach a proxy or a test server.
+        # The library has no other way to reach a relay or a test server.
         if settings.base_url:
             url = settings.base_url.rstrip("/")
             Route.BASE = url if "/api" in yarl.URL(url).path else f"{url}/api/v10"
@@ -185,10 +187,11 @@ class Discord(Platform):
 def _content(part: Part) -> dict[str, Any]:
     """The library's arguments for a part: its text or file, and its buttons. It pings nobody."""
     content: dict[str, Any] = {"allowed_mentions": discord.AllowedMentions.none()}
-    if part.buttons:
+    if rows := lay_out(part.buttons, _BUTTON_LIMITS):
         view = discord.ui.View(timeout=None)
-        for label, command in part.buttons:
-            view.add_item(discord.ui.Button(label=label, custom_id=command))
+        for number, row in enumerate(rows):
+            for label, command in row:
+                view.add_item(discord.ui.Button(label=label, custom_id=command, row=number))
         view.stop()  # Presses arrive as interactions, also after a restart.
         content["view"] = view
     if part.data is None:

@@ -14,6 +14,7 @@ from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx
 from telegram import (
     Bot,
     InlineKeyboardButton,
@@ -29,8 +30,9 @@ from telegram.request import HTTPXRequest
 from agent.clock import REAL_TIME, Clock
 from agent.http import client_options
 from gateway.config.platforms import TelegramSettings
-from gateway.envelopes import Attachment
+from gateway.envelopes import Attachment, Button
 from gateway.platforms.base import Host, Part, Platform, TryLater, Undeliverable
+from gateway.platforms.buttons import ButtonLimits, lay_out
 from gateway.platforms.markup import is_plain
 from gateway.platforms.markup.splitting import split_text
 from gateway.platforms.telegram.errors import BadToken, translate_errors
@@ -40,6 +42,7 @@ from gateway.runtime.lanes import backoff
 log = logging.getLogger(__name__)
 
 _MAX_MESSAGE_LENGTH = 4_096
+_BUTTON_LIMITS = ButtonLimits(rows=25, columns=4, label_chars=64, command_bytes=64)
 POLL_TIMEOUT = 30
 POLL_MARGIN = 10  # How much longer than its timeout a poll may take before it counts as stalled.
 _MAX_RETRY_DELAY = 10  # So that the end of an outage is soon noticed.
@@ -202,9 +205,8 @@ class Telegram(Platform):
         if part.reply_to:
             quoted = ReplyParameters(int(part.reply_to), allow_sending_without_reply=True)
             options["reply_parameters"] = quoted
-        if part.buttons:
-            row = [InlineKeyboardButton(label, callback_data=sent) for label, sent in part.buttons]
-            options["reply_markup"] = InlineKeyboardMarkup([row])
+        if rows := lay_out(part.buttons, _BUTTON_LIMITS):
+            options["reply_markup"] = _keyboard(rows)
         async with self._api_call():
             if part.data is None:
                 sent = await self._bot.send_message(**_content(part), **options)
@@ -255,11 +257,10 @@ class Telegram(Platform):
 def _build_pool(calls: int, timeout: float) -> HTTPXRequest:
     """A pool with two connections for each call, so that downloads do not starve replies."""
     return HTTPXRequest(
-        2 * calls,
         read_timeout=timeout,
         connect_timeout=10,
         pool_timeout=timeout,
-        httpx_kwargs=client_options(),
+        httpx_kwargs=client_options(httpx.Limits(max_connections=2 * calls)),
     )
 
 
@@ -282,6 +283,12 @@ def _target(chat_id: str) -> dict[str, Any]:
     """The library's arguments for a chat, whose id may end in a slash and a topic's."""
     chat, _, topic = chat_id.partition("/")
     return {"chat_id": int(chat), "message_thread_id": int(topic) if topic else None}
+
+
+def _keyboard(rows: list[list[Button]]) -> InlineKeyboardMarkup:
+    return InlineKeyboardMarkup(
+        [[InlineKeyboardButton(label, callback_data=sent) for label, sent in row] for row in rows]
+    )
 
 
 def _content(part: Part) -> dict[str, Any]:
