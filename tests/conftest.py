@@ -1,6 +1,7 @@
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,7 @@ from agent.tokens import TOKENIZER, Tokenizer, estimate_tokens_rough
 from agent.tools.sandbox import working_sandbox
 from gateway.config.home import Home
 from gateway.config.models import KEY_VARIABLES
+from gateway.config.network import NETWORK_VARIABLES
 from gateway.config.schema import VARIABLES
 from tests import missing_data
 from tests.fakes.discord import FakeDiscord
@@ -31,8 +33,15 @@ def pytest_terminal_summary(terminalreporter):
     missing_data.write_summary(terminalreporter)
 
 
+@pytest.fixture
+def restored_environment():
+    """Loading a home exports variables, which must not outlast the test."""
+    with mock.patch.dict(os.environ):
+        yield
+
+
 @pytest.fixture(autouse=True)
-def isolated(request, monkeypatch, tmp_path):
+def isolated(restored_environment, request, monkeypatch, tmp_path):
     """No test sees the developer's keys or home, and none reaches past loopback."""
     for name in (*KEY_VARIABLES, *VARIABLES):
         monkeypatch.delenv(name, raising=False)
@@ -46,6 +55,8 @@ def isolated(request, monkeypatch, tmp_path):
     if not request.node.get_closest_marker("embedded"):
         for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
             monkeypatch.delenv(name)
+        for name in (*NETWORK_VARIABLES, "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+            monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:1")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 

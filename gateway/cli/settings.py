@@ -21,10 +21,12 @@ def show(name: str | None) -> None:
 
 
 def change(name: str, value: str) -> None:
-    """Save one setting, and warn if a variable overrides it."""
+    """Save one setting, and warn if a variable overrides it, or one that it refers to is unset."""
     home = Home.find()
-    set_setting(home, name, value)
+    warnings = set_setting(home, name, value)
     print(f"Saved {name} in {home.config_file}. A running Threadkeep reads it at its next start.")
+    for warning in warnings:
+        print(warning, file=sys.stderr)
     for variable, path in VARIABLES.items():
         if name == ".".join(path) and (os.environ.get(variable) or variable in home.read_env()):
             print(f"{variable} is set too, and takes precedence.", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,12 +18,16 @@ from agent.atomic_write import write_atomically
 from gateway.config.problems import ConfigError
 
 _MAX_DEPTH = 30
+# The parts of an unquoted value inside `{}` or `[]`, up to the `$` of a reference and after it.
+_BEFORE_REFERENCE = re.compile(r"(?:[^,:\[\]{}]|:(?! )){0,500}\$\Z")
+_FROM_REFERENCE = re.compile(r"\{[^{}\n]*\}(?: *(?:\$\{[^{}\n]*\}|[^\s,\[\]{}#]))*")
+_NEEDS_NO_QUOTES = re.compile(r"[^\s#'\"\\]*")
 
 
 def read_yaml(file: Path) -> dict[str, Any]:
     """The file as a mapping that remembers its comments. A missing file is an empty mapping."""
     try:
-        data = _yaml().load(_read_text(file))
+        data = parse_yaml(_read_text(file))
     except (MaxDepthExceededError, RecursionError):
         raise ConfigError(
             f"{file} is nested too deeply. The limit is {_MAX_DEPTH} levels."
@@ -32,6 +37,25 @@ def read_yaml(file: Path) -> dict[str, Any]:
     if data is not None and not isinstance(data, dict):
         raise ConfigError(f"{file}: expected `name: value` lines, such as `model:`.")
     return data or {}
+
+
+def parse_yaml(text: str) -> Any:
+    """Parse YAML, and also `[${A}, ${B}]`, where YAML itself would want quotes."""
+    while True:
+        try:
+            return _yaml().load(text)
+        except MarkedYAMLError as error:
+            position = error.problem_mark.index if error.problem_mark else 0
+            line_start = text.rfind("\n", 0, position) + 1
+            before = _BEFORE_REFERENCE.search(text, line_start, position)
+            after = _FROM_REFERENCE.match(text, position)
+            if not (before and after and str(error.context).startswith("while parsing a flow")):
+                raise
+            value = text[before.start() : after.end()].strip()
+            if value.startswith(("'", '"')):
+                raise
+            quoted = "'" + value.replace("'", "''") + "'"
+            text = f"{text[: before.start()]} {quoted}{text[after.end() :]}"
 
 
 def write_yaml(file: Path, data: dict[str, Any]) -> None:
@@ -72,7 +96,14 @@ def write_variables(file: Path, values: Mapping[str, str]) -> None:
         for name, value in values.items():
             spellings = [key for key in present if key.upper() == name] or [name]
             for spelling in spellings:
-                set_key(file.resolve(), spelling, value, quote_mode="never")
+                set_key(file.resolve(), spelling, _quote(value), quote_mode="never")
+
+
+def _quote(value: str) -> str:
+    """A value as .env has to hold it to give it back unchanged."""
+    if _NEEDS_NO_QUOTES.fullmatch(value):
+        return value
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
 def _parse_env(file: Path) -> Iterator[Binding]:

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from gateway.config import files
 from gateway.config.loading import ConfigLoader
+from gateway.config.network import export_network_variables, share_certificates
 from gateway.config.problems import ConfigError
 from gateway.config.schema import Settings
 
@@ -85,8 +86,12 @@ class Home:
             ) from error
 
     def use_for_tokenizer_cache(self) -> None:
-        """Have tiktoken keep its download here, unless it has been given a place."""
+        """Have tiktoken keep its download here, unless it has been given a place.
+
+        It is also told which certificates to trust for that download.
+        """
         self.create()
+        share_certificates(self.path / "cache")
         if "DATA_GYM_CACHE_DIR" not in os.environ:
             os.environ.setdefault("TIKTOKEN_CACHE_DIR", str(self.path / "cache"))
 
@@ -108,9 +113,14 @@ class Home:
             yield
 
     def load(self) -> Config:
-        """Read config.yaml, overridden by .env, overridden by the environment."""
+        """Read config.yaml, overridden by .env, overridden by the environment.
+
+        From then on, the proxies and certificates that .env names apply to the whole process.
+        """
         loader = ConfigLoader(self.config_file, self.env_file)
-        return Config(self, loader.load_settings(), loader.load_keys(), loader.find_misspellings())
+        settings, warnings = loader.load_settings()
+        export_network_variables(self.read_env(), self.env_file)
+        return Config(self, settings, loader.load_keys(), warnings + loader.find_misspellings())
 
     def read_config(self) -> dict[str, Any]:
         """config.yaml, unchecked, as a mapping that remembers its comments."""

@@ -2,28 +2,25 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
 from agent.redaction import register_secret
 from gateway.config.files import read_variables, read_yaml
-from gateway.config.problems import ConfigError, explain
+from gateway.config.names import entry_type, is_section, type_at
+from gateway.config.problems import ConfigError
+from gateway.config.references import References
 from gateway.config.schema import (
     ALL_KEY_VARIABLES,
-    SECRET_MAPS,
-    SECRET_NAMES,
     VARIABLES,
     Settings,
-    setting_names,
 )
+from gateway.config.secrets import secrets_in
 from gateway.config.values import clean_secret
-
-_NAMES_A_SECRET = re.compile("key|token|secret|pass|auth|cookie", re.IGNORECASE)
 
 
 class ConfigLoader:
@@ -39,25 +36,33 @@ class ConfigLoader:
         self._environment = {name: value for name, value in os.environ.items() if value.strip()}
         self._variables = self._saved | self._environment
 
-    def load_settings(self) -> Settings:
-        """Return valid settings, or raise an error that names each mistake and where it is."""
-        data = _without_blanks(read_yaml(self._config_file))
+    def load_settings(self) -> tuple[Settings, tuple[str, ...]]:
+        """Return valid settings and any warnings, or raise an error that names each mistake."""
+        written = without_blanks(read_yaml(self._config_file))
+        overrides = {path: name for name, path in VARIABLES.items() if name in self._variables}
+        for section, key in overrides:
+            if isinstance(written.setdefault(section, {}), dict):
+                written[section].pop(key, None)  # What it refers to need not be set.
+        references = References(self._saved)
+        data = without_blanks(references.fill(written))
+        if references.missing:
+            raise ConfigError("\n".join(f"{self._config_file}: {x}" for x in references.missing))
         sources: dict[tuple[int | str, ...], str] = {}
-        for name, (section, key) in VARIABLES.items():
-            if name in self._variables and isinstance(data.setdefault(section, {}), dict):
+        for (section, key), name in overrides.items():
+            if isinstance(data[section], dict):
                 data[section][key] = self._variables[name]
                 sources[section, key] = self._source_of(name)
         try:
             settings = Settings.model_validate(data)
         except ValidationError as error:
             lines = [
-                f"{sources.get(mistake['loc'][:2], self._config_file)}: {explain(mistake)}"
-                for mistake in error.errors()
+                f"{sources.get(each['loc'][:2], self._config_file)}: {references.explain(each)}"
+                for each in error.errors()
             ]
             raise ConfigError("\n".join(lines)) from None
-        for secret in _secrets_in(settings.model_dump()):
+        for secret in secrets_in(settings.model_dump()):
             register_secret(secret)
-        return settings
+        return settings, tuple(f"{self._config_file}: {line}" for line in references.warnings)
 
     def load_keys(self) -> dict[str, str]:
         """Return the API keys that are set, by variable name."""
@@ -86,26 +91,32 @@ class ConfigLoader:
         return f"{variable} in {where}"
 
 
-def _secrets_in(section: Mapping[str, Any]) -> Iterator[str]:
-    """Yield every secret in the settings: of `Bearer x` the last word, of a URL the password."""
-    for name, value in section.items():
-        if name in SECRET_MAPS:
-            for key, text in value.items():
-                if isinstance(text, str) and text.strip() and _NAMES_A_SECRET.search(key):
-                    yield text.split()[-1]
-        elif isinstance(value, Mapping):
-            yield from _secrets_in(value)
-        elif name in SECRET_NAMES and isinstance(value, str):
-            yield (urlsplit(value).password or "") if name == "url" else value
-
-
-def _without_blanks(data: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+def without_blanks(data: Mapping[Any, Any], path: tuple[str, ...] = ()) -> dict[str, Any]:
     """A copy without the settings that are null or empty, which thus get their defaults.
 
-    A blank under an unknown name stays, so that the misspelling is reported.
+    A blank under an unknown name stays, so that the misspelling is reported. So does one in
+    `extra_body` or `env`, where it is a value. A named model with nothing under it has defaults.
     """
-    return {
-        str(key): _without_blanks(value, f"{prefix}{key}.") if isinstance(value, Mapping) else value
-        for key, value in data.items()
-        if value not in (None, "") or f"{prefix}{key}" not in setting_names()
-    }
+    kept: dict[str, Any] = {}
+    for key, value in data.items():
+        here = (*path, str(key))
+        if isinstance(value, Mapping):
+            kept[str(key)] = without_blanks(value, here)
+        elif not _is_blank(value):
+            kept[str(key)] = value
+        elif is_section(entry_type(type_at(path))):
+            kept[str(key)] = {}
+        elif not _has_default(here):
+            kept[str(key)] = value
+    return kept
+
+
+def _has_default(path: tuple[str, ...]) -> bool:
+    """Whether the keys lead to a setting, or to a model's header, which by default is not sent."""
+    if path[-2:-1] == ("extra_headers",):
+        return bool(re.fullmatch(r"[\w-]+", path[-1]))
+    return is_section(type_at(path[:-1])) and bool(type_at(path))
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
