@@ -18,6 +18,7 @@ OWNERS = {
     "meter": "agent/context/context.py",
     "cache": "agent/context/context.py",
     "server": "agent/context/context.py",
+    "notices": "agent/context/context.py",
     "backoff": "agent/context/throttle.py",
     "loop_guard": "agent/loop.py",
     "codex": "agent/codex/agent.py",

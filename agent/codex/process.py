@@ -162,7 +162,11 @@ class CodexProcess:
 
 def _environment() -> dict[str, str]:
     """Our environment, without the secrets that are no business of Codex's."""
-    return {k: v for k, v in os.environ.items() if k == "OPENAI_API_KEY" or hide_known(v) == v}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name == "OPENAI_API_KEY" or name.lower().endswith("_proxy") or hide_known(value) == value
+    }
 
 
 class CodexSupervisor:

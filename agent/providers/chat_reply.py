@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,17 +28,14 @@ class _PartialToolCall:
     arguments: str = ""
     extra_content: Json | None = None
 
-    def is_followed_by(self, call_id: str, name: str, arguments: str) -> bool:
+    def is_followed_by(self, call_id: str, name: str) -> bool:
         """Whether a piece with this call's index begins another call."""
-        if not name or call_id == self.id:
-            return False
-        return bool(call_id) or (self._is_whole() and (name != self.name or bool(arguments)))
+        return bool(name) and call_id != self.id and (bool(call_id) or self._is_whole())
 
     def add_arguments(self, piece: str) -> None:
         """Some servers send all of the arguments again, or `{}` before the real ones."""
-        is_repeat = piece.startswith(self.arguments) and piece.endswith("}") and _is_json(piece)
-        is_placeholder = self.arguments == "{}" and piece.startswith("{")
-        self.arguments = piece if is_repeat or is_placeholder else self.arguments + piece
+        replaces = self.arguments in (piece, "{}") and piece.startswith("{") and self._is_whole()
+        self.arguments = piece if replaces else self.arguments + piece
 
     def _is_whole(self) -> bool:
         return self.arguments.endswith("}") and _is_json(self.arguments)
@@ -66,7 +64,8 @@ class ReplyBuilder:
             self.usage = holder.get("usage") or self.usage
         self.whole = choice.get("message") or self.whole
         self.finish_reason = str(choice.get("finish_reason") or self.finish_reason).lower()
-        if chunk.get("type") == "done" or chunk.get("object") == "chat.completion":
+        is_unstreamed = "message" in choice and "delta" not in choice
+        if chunk.get("type") == "done" or is_unstreamed:
             self.finish_reason = self.finish_reason or "stop"
         return self._add_delta(choice.get("delta") or {"content": choice.get("text")})
 
@@ -115,7 +114,7 @@ class ReplyBuilder:
         call = self.by_index.get(index)
         if call is None and not name and index is None and self.calls:
             call = self.calls[-1]
-        if call is None or call.is_followed_by(call_id, name, arguments):
+        if call is None or call.is_followed_by(call_id, name):
             call = _PartialToolCall(call_id or new_call_id())
             self.by_index[index] = call
             self.calls.append(call)
@@ -130,11 +129,19 @@ class ReplyBuilder:
         stops = (stop for stop, words in _STOPS.items() if words.search(self.finish_reason))
         return Reply(
             text="".join(self.texts),
-            calls=[call.finish() for call in self.calls if call.name or call.arguments],
+            calls=[call.finish() for call in self._real_calls()],
             stop=next(stops, "end"),
             usage=read_usage(self.usage),
             provider_data=self._provider_data(endpoint),
         )
+
+    def _real_calls(self) -> Iterator[_PartialToolCall]:
+        """The calls, less any that is only a last piece which is empty or repeats the name."""
+        previous = ""
+        for call in self.calls:
+            if call.arguments or call.name not in ("", previous):
+                yield call
+            previous = call.name
 
     def _provider_data(self, endpoint: Endpoint) -> ProviderData | None:
         """The reasoning and call signatures to send back with this reply, if it has any."""

@@ -114,4 +114,7 @@ def _normalise_url(base_url: str, server: Server, api_mode: str) -> str:
         return base_url
     if api_mode == "anthropic_messages":
         return f"{base_url}/v1"
-    return base_url if urlsplit(base_url).path else base_url + server.api_path
+    if urlsplit(base_url).path:
+        return base_url
+    is_relay = server.base_url and not server.is_at(base_url)
+    return base_url + ("/v1" if is_relay else server.api_path)

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from agent.http import explain_certificate_error, explain_proxy_error
 from agent.messages import Json
 from agent.providers.connections import borrow_client
 from agent.providers.endpoint import Endpoint, Login
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _STREAM_TIMEOUT = httpx.Timeout(30, read=600, pool=None)  # A CPU can take minutes over a prompt.
 _LOOKUP_TIMEOUT = 10
+_REPLY_KEYS = {"choices", "type", "output"}  # Every protocol's events have one of them.
 _CARRIES_TEXT = re.compile(r'"(content|text|delta)": ?"[^"]')
 
 
@@ -83,7 +85,7 @@ async def _watch(endpoint: Endpoint, response: httpx.Response) -> AsyncGenerator
     for minutes before its first word, or in silence between items on the Responses API.
     """
     stall_timeout: float | None = None
-    is_empty = True
+    is_reply = "event-stream" in response.headers.get("content-type", "event-stream")
     async with aclosing(read_events(response)) as events:
         while True:
             async with asyncio.timeout(stall_timeout):
@@ -96,9 +98,9 @@ async def _watch(endpoint: Endpoint, response: httpx.Response) -> AsyncGenerator
                 stall_timeout = None
             elif stall_timeout is None and _CARRIES_TEXT.search(json.dumps(event)):
                 stall_timeout = endpoint.stall_seconds
-            is_empty = False
+            is_reply = is_reply or not _REPLY_KEYS.isdisjoint(event)
             yield event
-    if is_empty and "html" in response.headers.get("content-type", ""):
+    if not is_reply:
         raise _not_a_model_server(endpoint, response)
 
 
@@ -201,10 +203,19 @@ async def _client_for(endpoint: Endpoint) -> AsyncIterator[httpx.AsyncClient]:
         async with borrow_client() as client:
             yield client
     except httpx.RequestError as error:
-        raise ProviderError(
-            ErrorKind.TRANSIENT,
-            f"The connection to {_host(endpoint)} failed ({type(error).__name__}). "
-            "Check that the server is up and that `model.base_url` is right.",
-        ) from error
+        raise _connection_error(endpoint, error) from error
     except (json.JSONDecodeError, RecursionError, TimeoutError) as error:
         raise cut_short_error(endpoint) from error
+
+
+def _connection_error(endpoint: Endpoint, error: httpx.RequestError) -> ProviderError:
+    failed = f"The connection to {_host(endpoint)} failed"
+    if about_certificate := explain_certificate_error(error):
+        return ProviderError(ErrorKind.UNTRUSTED, f"{failed}. {about_certificate}")
+    if about_proxy := explain_proxy_error(error):
+        return ProviderError(ErrorKind.TRANSIENT, f"{failed}. {about_proxy}")
+    return ProviderError(
+        ErrorKind.TRANSIENT,
+        f"{failed} ({type(error).__name__}). "
+        "Check that the server is up and that `model.base_url` is right.",
+    )

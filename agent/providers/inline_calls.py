@@ -30,7 +30,7 @@ _WRAPPER = re.compile(r"(?:\s|[;,]|</?(?:tool|function)_calls?>|\[TOOL_CALLS\]|<
 _NAME_FIRST = re.compile(r"(?:<function=([\w.-]+)>|([\w.-]+)\[ARGS\])\s*")
 _PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
 _END_OF_FUNCTION = re.compile(r"(?:\s*</function>)?")
-_FENCED = re.compile(r"```(?:json|tool_\w+)?\n(.*)\n```", re.DOTALL)
+_FENCED = re.compile(r"```(?:json|tool_\w+)?\n([\[{].*)\n```", re.DOTALL)
 _NAME_KEYS = {"name", "tool", "function"}
 _ARGUMENT_KEYS = {"arguments", "parameters", "args", "input"}
 

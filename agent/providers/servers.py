@@ -29,7 +29,7 @@ class Server:
 
     # Quirks
     api_mode: str = "chat_completions"  # Its wire protocol.
-    api_path: str = "/v1"  # Added to an address that has no path.
+    api_path: str = "/v1"  # Added to its own address, if that is written with no path.
     key_header: str = ""  # The header for its key, if that is no bearer token.
     lists_models: bool = True  # /models has the names that requests may use.
     max_tokens_field: str = "max_tokens"  # Empty if the server refuses any limit.

@@ -7,7 +7,7 @@ import pytest
 
 from agent.context.options import AgentOptions
 from agent.context.scheduler import ContextFull
-from agent.events import Compacted, TextDelta
+from agent.events import Compacted, Said, TextDelta
 from agent.loop import LoopAgent
 from agent.providers.errors import ProviderError
 from agent.tokens import estimate_messages_tokens_rough as estimate
@@ -89,15 +89,16 @@ async def test_mistakes_in_a_call_come_back_as_results(model):
 async def test_an_empty_or_cut_reply_is_explained_and_the_chat_goes_on(model, provider):
     model.thinks = True
     model.script = [
-        Say(""),
+        *[Say("")] * 2,
         Say("One, two", cut_off=True),
         Say("Saved.", [("emit", {"tokens": 1})]),
-        Say(""),
+        *[Say("")] * 2,
     ]
     agent = await agent_for(model, provider=provider)
     assert "empty reply" in (await converse(agent, "a")).text
     assert "output limit" in (await converse(agent, "b")).text
-    assert (await converse(agent, "c")).text == "Saved."
+    answer = await converse(agent, "c")
+    assert Said("Saved.") in answer.events and answer.text == ""
     assert (await converse(agent, "d")).text == "re: d"
     assert model.refused == []
 

@@ -25,7 +25,12 @@ from agent.http import (
 )
 from agent.messages import tool_call
 from agent.providers.chatgpt_login import ChatGptLogin
+from agent.providers.connections import close_connections
 from agent.providers.device_code import log_in
+from agent.providers.endpoint import Endpoint
+from agent.providers.model import Model
+from agent.providers.windows import ModelLimits
+from agent.providers.wire import Request
 from agent.redaction import hide_known
 from agent.tools.addresses import AddressGuard
 from agent.tools.mcp import McpServer, McpSettings
@@ -39,7 +44,7 @@ from gateway.platforms.telegram.adapter import Telegram
 from tests.fakes.chatgpt_auth import FakeAuth
 from tests.fakes.proxy import FakeProxy, TlsFront
 from tests.fakes.server import Server, until
-from tests.support import ROOT, configure, free_port, serving, threadkeep
+from tests.support import ROOT, configure, free_port, serving, threadkeep, user
 
 PUBLIC = "93.184.216.34"  # Only ever said to the fake proxy.
 NAMES = ("site.test", "model.test", "telegram.test", "discord.test", "ws.test", "cdn.test")
@@ -244,10 +249,12 @@ async def complaints(home, url, clock):
     discord = Discord(DiscordSettings(token="a", base_url=url))
     server = McpServer("far", McpSettings(url=url))
     login = ChatGptLogin(home.login_file, url)
+    model = Model(Endpoint.of("custom", "m", url), ModelLimits(9_000), clock=clock)
     for attempt in (
         telegram.identify,
         discord.identify,
         server.describe,
+        lambda: model.complete(Request([user("hi")])),
         lambda: log_in(login, print, clock),
         lambda: asyncio.to_thread(login.redeem, code="1"),
     ):
@@ -256,6 +263,7 @@ async def complaints(home, url, clock):
         said.append(str(raised.value))
     for each in (telegram, discord, server):
         await each.close()
+    await close_connections()
     return said
 
 
@@ -274,6 +282,7 @@ async def test_an_untrusted_certificate_is_named_everywhere(
     url = await secure(site.url, "site.test" if scheme else "127.0.0.1")
     for said in await complaints(home, url, clock):
         assert "certificate is not trusted" in said and "SSL_CERT_FILE" in said
+    assert clock.slept == []
 
 
 async def test_a_certificate_for_another_name_has_another_cure(home, site, secure):

@@ -98,3 +98,76 @@ def test_errors_have_kinds(status, body, headers, kind):
 )
 def test_retry_after_is_seconds_or_a_date(value, seconds):
     assert classify("S", 429, "", {"retry-after": value}).retry_after == seconds
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind", "cause"),
+    [
+        (400, {"code": "invalid-argument", "error": "Incorrect API key."}, "AUTH", "API key"),
+        (400, [said("Please pass a valid API key", code=400)], "AUTH", "valid API key"),
+        (400, said("anthropic-workspace-id is required"), "AUTH", "`model.workspace_id`"),
+        (400, said("No 'gpt-x' here.", code="model_not_found"), "NOT_FOUND", "gpt-x"),
+        (400, said("x/y is not a valid model ID"), "NOT_FOUND", "x/y"),
+        (400, {"object": "error", "message": "Invalid model: big"}, "NOT_FOUND", "big"),
+        (400, said("The model `old` has been decommissioned."), "NOT_FOUND", "old"),
+        (400, {"detail": "The 'a' model is not supported when using Codex"}, "NOT_FOUND", "'a'"),
+        (404, said("The model `a-vision` does not exist."), "NOT_FOUND", "a-vision"),
+        (400, said("prompt too long; exceeded max context length by 9"), "OVERFLOW", "too long"),
+        (400, said("Too much.", type="too_many_prompt_tokens"), "OVERFLOW", "Too much"),
+        (400, said("invalid params, context window exceeds limit (2013)"), "OVERFLOW", "2013"),
+        (400, said("Your request exceeded model token limit: 262144"), "OVERFLOW", "262144"),
+        (400, {"message": "Input is too long for requested model."}, "OVERFLOW", "too long"),
+        (400, said("Range of input length should be [1, 129024]"), "OVERFLOW", "129024"),
+        (429, {"message": "Too many tokens, please wait."}, "TRANSIENT", "please wait"),
+        (400, said("gemma does not support tools"), "NO_TOOLS", "gemma"),
+        (404, said("No endpoints found that support tool use."), "NO_TOOLS", "endpoints"),
+        (500, said("tools param requires --jinja flag"), "NO_TOOLS", "--jinja"),
+        (400, said('"auto" tool choice requires --enable-auto-tool-choice'), "NO_TOOLS", "--en"),
+        (400, said("`tool calling` is not supported with this model"), "NO_TOOLS", "calling"),
+        (400, said("Function tools are not supported. Use /v1/responses"), "REFUSED", "api_mode"),
+        (400, said("Filtered.", code="content_filter"), "FILTERED", "Filtered"),
+        (400, said("Content Exists Risk"), "FILTERED", "Risk"),
+        (403, said("Your input was flagged for harassment"), "FILTERED", "harassment"),
+        (403, {"error": "Content violates usage guidelines."}, "FILTERED", "guidelines"),
+        (None, said("Your prompt was flagged.", code="invalid_prompt"), "FILTERED", "flagged"),
+        (None, said("Out of money.", code=402), "QUOTA", "Out of money"),
+        (429, [said("Quota.", details=[{"quotaId": "RequestsPerDay"}])], "QUOTA", "Quota"),
+        (None, said("Cannot read it.", code="invalid_image"), "IMAGE", "Cannot read"),
+        (
+            400,
+            said("Failed.", code="tool_use_failed", failed_generation="the credit balance image"),
+            "BAD_CALL",
+            "broken tool calls",
+        ),
+        (
+            400,
+            said("Provider error", metadata={"raw": '{"error": {"message": "Input is too long"}}'}),
+            "OVERFLOW",
+            "answered 400: Input is too long.",
+        ),
+        (
+            422,
+            {"detail": [{"loc": ["body", "seed"], "msg": "Bad", "input": "an invalid API key"}]},
+            "REFUSED",
+            "body.seed: Bad",
+        ),
+    ],
+)
+def test_a_services_own_words_get_the_right_kind_and_show_the_cause(status, body, kind, cause):
+    error = classify("S", status, body)
+    assert error.kind.name == kind and cause in str(error) and "{" not in str(error)
+
+
+@pytest.mark.parametrize(
+    ("body", "seconds"),
+    [
+        ([said("Slow down.", details=[{"retryDelay": "26s"}])], 26),
+        (said("tokens per minute (TPM): Limit 9, Used 8, Requested 2. Try again in 1m2.5s."), 62.5),
+        (said("Please try again in 250ms."), 0.25),
+        (said("Please retry after 7 seconds."), 7),
+        (said("Please try again in a moment."), None),
+    ],
+)
+def test_a_wait_may_be_given_in_the_body(body, seconds):
+    error = classify("S", 429, body)
+    assert (error.kind, error.retry_after) == (ErrorKind.TRANSIENT, seconds)

@@ -2,13 +2,12 @@
 
 import inspect
 import itertools
-import json
 from dataclasses import replace
 from functools import partial
 
 from aiohttp import web
 
-from tests.fakes.models import anthropic, chat, codex_backend, responses
+from tests.fakes.models import anthropic, chat, codex_backend, habits, responses
 from tests.fakes.models.cache import PrefixCache
 from tests.fakes.models.script import SUMMARY, Fail, Invalid, Say, Seen, call, count_tokens, require
 from tests.fakes.server import FakeClock, Server
@@ -39,6 +38,7 @@ class FakeModel(Server):
         self.thinks = False
         self.keeps_only = None  # Cuts the prompt silently, as Ollama does.
         self.pages = {}  # Answers to GET, by path, in place of the usual model list.
+        self.rules = []  # Functions of a request that may raise `Fail`, as in `services`.
         self.script = []
         self.otherwise = echo
         self.summary_script = []
@@ -50,6 +50,7 @@ class FakeModel(Server):
         self._ids = itertools.count(1)
         for path, protocol in PROTOCOLS.items():
             self.app.router.add_post(f"/v1/{path}", partial(self._answer, path, protocol))
+            self.app.router.add_post(f"/openai/v1/{path}", partial(self._answer, path, protocol))
         codex = partial(self._answer, "responses", codex_backend)
         self.app.router.add_post("/backend-api/codex/responses", codex)
         self.app.router.add_post("/v1/audio/transcriptions", self._transcribe)
@@ -83,7 +84,12 @@ class FakeModel(Server):
         return web.json_response({"error": {"message": "not found"}}, status=404)
 
     async def _answer(self, name, protocol, request):
-        key = request.headers.get("x-api-key") or request.headers.get("authorization", "")[7:]
+        headers = request.headers
+        key = (
+            headers.get("x-api-key")
+            or headers.get("api-key")
+            or headers.get("authorization", "")[7:]
+        )
         if key not in self.keys:
             return web.json_response(protocol.error(f"Incorrect API key: {key}"), status=401)
         try:
@@ -99,7 +105,10 @@ class FakeModel(Server):
         reported = replace(
             seen, tokens=say.prompt_tokens or min(seen.tokens, self.keeps_only or 10**9)
         )
-        return await _stream(request, list(protocol.events(reported, say, self._ids)), say)
+        events = list(protocol.events(reported, say, self._ids))
+        for habit in say.habits:
+            events = list(habit(events))
+        return await _stream(request, events, say)
 
     def _admit(self, name, protocol, body, headers):
         require(body.get("stream") is True, "this fake only streams")
@@ -115,6 +124,8 @@ class FakeModel(Server):
                 f"This model's maximum context length is {window} tokens. However, you requested "
                 f"more ({seen.tokens} in the messages, {seen.max_tokens} in the completion)."
             )
+        for rule in self.rules:
+            rule(seen)
         self._cache.use(seen, sizes)
         self.requests.append(seen)
         return seen
@@ -135,14 +146,15 @@ class FakeModel(Server):
 
 
 async def _stream(request, events, say):
-    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-    await response.prepare(request)
     if say.error_event:
         events = [*events[:-2], say.error_event]
-    frames = [": keep-alive\n\n"]
-    for event in events[: say.drop_after]:
-        name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
-        frames.append(f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n")
+    frames = [": keep-alive\n\n", *map(habits.frame, events[: say.drop_after])]
+    if say.framing or say.cut_at is not None:
+        kind, body = (say.framing or habits.as_it_should_be)(events)
+        end = None if say.cut_at is None else round(len(body) * say.cut_at)
+        return web.Response(body=body[:end], content_type=kind)
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(request)
     if say.before_the_end:
         await response.write("".join(frames[:-3]).encode())
         await say.before_the_end()

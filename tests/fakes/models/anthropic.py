@@ -9,6 +9,7 @@ from tests.fakes.models.script import Block, image_block, pieces, require
 VERSIONS = ("2023-06-01", "2026-10-21")
 BETA = "thinking-binding-controls-2026-08-01"
 FIELDS = {"model", "messages", "max_tokens", "system", "tools", "tool_choice", "stream", "thinking"}
+FIELDS |= {"output_config", "temperature", "metadata"}
 KEYS = {
     "text": {"text"},
     "image": {"source"},
@@ -30,6 +31,7 @@ def read(body, headers):
     require(headers.get("anthropic-version") in VERSIONS, "anthropic-version is required")
     require(set(body) <= FIELDS, f"{set(body) - FIELDS}: Extra inputs are not permitted")
     require(body.get("max_tokens", 0) > 0, "max_tokens: Field required")
+    _check_tuning(body)
     binding = body.get("thinking", {}).get("block_binding")
     require(not binding or BETA in headers.get("anthropic-beta", ""), "needs the beta header")
     turns = _merged(body["messages"])
@@ -54,6 +56,24 @@ def read(body, headers):
             require(intact or dropping, "thinking block is bound to a different conversation")
             previous = history
     return blocks, body["max_tokens"]
+
+
+def _check_tuning(body):
+    is_old = "-4-5" in body["model"]
+    thinking = body.get("thinking", {})
+    require(is_old or "temperature" not in body, "`temperature` is deprecated for this model.")
+    kind = thinking.get("type", "disabled")
+    accepted = ("disabled", "enabled" if is_old else "adaptive")
+    require(kind in accepted, f'"thinking.type.{kind}" is not supported for this model.')
+    budget = thinking.get("budget_tokens", 1_024)
+    require(kind != "enabled" or 1_024 <= budget < body["max_tokens"], "budget_tokens: bad value")
+    effort = body.get("output_config", {}).get("effort", "high")
+    require(effort in ("low", "medium", "high", "xhigh", "max"), "output_config.effort: bad value")
+    for place, tool in enumerate(body.get("tools", [])):
+        require(
+            not tool["input_schema"].keys() & {"anyOf", "oneOf", "allOf"},
+            f"tools.{place}.custom.input_schema: does not support oneOf, allOf, or anyOf",
+        )
 
 
 def _parts(content):
@@ -148,9 +168,11 @@ def events(seen, say, ids):
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
     stop = "max_tokens" if say.cut_off else "tool_use" if say.calls else "end_turn"
+    details = {"type": "refusal", "category": "cyber", "explanation": "It asks for malware."}
+    refusal = {"stop_reason": "refusal", "stop_details": details}
     yield {
         "type": "message_delta",
-        "delta": {"stop_reason": stop},
+        "delta": refusal if say.refuses else {"stop_reason": stop},
         "usage": usage | {"output_tokens": 7},
     }
     yield {"type": "message_stop"}

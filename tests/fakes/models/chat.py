@@ -79,7 +79,8 @@ def events(seen, say, ids):
         yield chunk({"tool_calls": [start | {"function": {"name": name, "arguments": ""}}]})
         for piece in pieces(arguments):
             yield chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
-    yield chunk({}, "length" if say.cut_off else "tool_calls" if say.calls else "stop")
+    finish = "length" if say.cut_off else "tool_calls" if say.calls else "stop"
+    yield chunk({}, "content_filter" if say.refuses else finish)
     if seen.body.get("stream_options", {}).get("include_usage"):
         details = {"cached_tokens": seen.cache_read, "cache_write_tokens": seen.cache_write}
         usage = {

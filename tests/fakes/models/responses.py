@@ -100,7 +100,8 @@ def events(seen, say, ids):
         "total_tokens": seen.tokens + 7,
         "input_tokens_details": details,
     }
-    status = "incomplete" if say.cut_off else "completed"
-    ending = {"incomplete_details": {"reason": "max_output_tokens"}} if say.cut_off else {}
+    reason = "content_filter" if say.refuses else "max_output_tokens" if say.cut_off else None
+    status = "incomplete" if reason else "completed"
+    ending = {"incomplete_details": {"reason": reason}} if reason else {}
     response |= {"status": status, "output": items, "usage": usage, **ending}
     yield {"type": f"response.{status}", "response": response}

@@ -41,6 +41,10 @@ class Say:
     prompt_tokens: int | None = None
     thinking: str | None = None
     before_the_end: object = None  # Awaited once the text has been streamed.
+    refuses: bool = False  # Ends as a content filter ends a reply.
+    habits: tuple = ()  # Ways to bend the events, from `habits`.
+    framing: object = None  # A way to bend their bytes, from `habits.FRAMINGS`.
+    cut_at: float | None = None  # The share of the bytes after which the body ends, cleanly.
 
     def raw_calls(self):
         return [(name, a if isinstance(a, str) else json.dumps(a)) for name, a in self.calls]

@@ -73,6 +73,7 @@ async def test_its_notice_comes_once_for_each_value_and_can_be_hidden(home, code
 
 
 async def test_an_alias_is_sent_priced_and_counted_without_its_suffix(home, model, codex_route):
+    model.pages = {"/backend-api/codex/models": {"models": [{"slug": "gpt-5.6-sol"}]}}
     async with open_desk(codex_route("gpt-5.6-sol-900k")) as desk:
         await desk.ask("hi")
         assert "Cost: $0." in await desk.ask("/usage")

@@ -163,7 +163,7 @@ async def test_a_flood_wait_on_a_preview_does_not_hold_back_the_answer(
     ]
     async with running():
         telegram.say("@keep_bot go", chat=GROUP)
-        await until(lambda: telegram.texts == ["Done."])
+        await until(lambda: telegram.texts == ["Looking now.", "Done."])
     assert 35 not in clock.slept
 
 
