@@ -46,6 +46,10 @@ BAD_CALL = _any_of(
     r"(error parsing|failed to parse) tool call",
 )
 ALTERNATION = _any_of(r"roles must alternate|Unexpected role 'user' after role 'tool'")
+NO_SYSTEM = _any_of(
+    r"system role (is )?not supported|Developer instruction is not enabled",
+    r"does not support 'system'",
+)
 CROWDED = _any_of(r"Context size has been exceeded")
 OVERFLOW = _any_of(
     r"context_length_exceeded|exceed_context_size|request_too_large|too_many_prompt_tokens",

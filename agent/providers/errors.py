@@ -22,6 +22,7 @@ class ErrorKind(Enum):
     CROWDED = auto()  # The server's one window is shared by all the requests that it has.
     BAD_CALL = auto()  # The model wrote a tool call that its server could not read.
     ALTERNATION = auto()  # The chat template wants the roles to take turns.
+    NO_SYSTEM = auto()  # The chat template has no place for a system prompt.
     NO_TOOLS = auto()  # The model cannot be offered tools.
     OVERFLOW = auto()  # The prompt is too large.
     OUTPUT_CAP = auto()  # The prompt is fine; the reply's allowance is too large.
@@ -131,6 +132,7 @@ def _decide_kind(status: int | None, text: str, should_retry: str | None) -> Err
         (ErrorKind.AUTH, is_bad_request and patterns.AUTH.search(text)),
         (ErrorKind.REFUSED, patterns.NEEDS_RESPONSES.search(text)),
         (ErrorKind.ALTERNATION, patterns.ALTERNATION.search(text)),
+        (ErrorKind.NO_SYSTEM, patterns.NO_SYSTEM.search(text)),
         (ErrorKind.CROWDED, patterns.CROWDED.search(text)),
         (ErrorKind.BAD_CALL, patterns.BAD_CALL.search(text)),
         (ErrorKind.REFUSED, is_bad_request and patterns.BAD_SCHEMA.search(text)),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from agent.history.without_tools import without_tools
+from agent.messages import Message
 from agent.providers.endpoint import Endpoint
 from agent.providers.error_patterns import BAD_SCHEMA, UNSUPPORTED
 from agent.providers.errors import ErrorKind, ProviderError
@@ -13,6 +14,7 @@ from agent.providers.windows import ModelLimits
 from agent.providers.wire import Request
 
 NO_TOOLS = "tools"
+_NO_SYSTEM = "system role"
 
 # Fields of our own that a request can do without.
 _OPTIONAL_FIELDS = (
@@ -28,6 +30,8 @@ _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # Each server takes one
 _REPLAYED_FIELDS = ("reasoning_content", "reasoning_details", "reasoning")
 _NAMES_EFFORT = re.compile(r"effort|output_config|\bthinking\b|\breasoning\b|\bthink\b", re.I)
 _EXTRA = "extra_body."
+# These say where a conversation may go or be kept. An error is better than sending it without them.
+_PRIVACY_FIELDS = ("provider", "providerOptions", "store")
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Workarounds:
     """What one server has refused, and so is no longer sent to it.
 
     `refused` maps each thing to what users are told about it, if anything. A thing is `tools`, a
-    tool as `tool NAME`, a field of ours by its name, or a setting as `_settings` names it.
+    tool as `tool NAME`, the `system role`, a field of ours, or a setting as `_settings` names it.
     """
 
     alternating: bool = False
@@ -61,6 +65,8 @@ class Workarounds:
         )
         if NO_TOOLS in self.refused and _involves_tools(request):
             request = replace(request, tools=(), messages=without_tools(request.messages))
+        if _NO_SYSTEM in self.refused:
+            request = replace(request, messages=_system_as_user(request), alternating=True)
         for thing in self.refused.keys() & _settings(request):
             request = _without_setting(request, thing)
         return request
@@ -72,6 +78,8 @@ class Workarounds:
         found = {}
         if error.kind is ErrorKind.NO_TOOLS and NO_TOOLS not in self.refused:
             found = {NO_TOOLS: f"{error} {_describe_no_tools(endpoint.model)}"}
+        elif error.kind is ErrorKind.NO_SYSTEM and _NO_SYSTEM not in self.refused:
+            found = {_NO_SYSTEM: ""}
         elif error.kind is ErrorKind.REFUSED and error.complaint:
             found = _blame_tool(error, sent) or _blame_fields(error, sent, endpoint)
         return replace(self, refused={**self.refused, **found}) if found else None
@@ -92,6 +100,10 @@ def _involves_tools(request: Request) -> bool:
     """Whether it is a chat's request. One for a summary, say, never had tools to lose."""
     has_results = any(message["role"] == "tool" for message in request.messages)
     return bool(request.tools or request.session) or has_results
+
+
+def _system_as_user(request: Request) -> list[Message]:
+    return [{**m, "role": "user"} if m["role"] == "system" else m for m in request.messages]
 
 
 def _blame_tool(error: ProviderError, sent: Request) -> dict[str, str]:
@@ -133,7 +145,8 @@ def _find_own_field(complaint: str, sent: Request) -> str | None:
 
 def _settings(request: Request) -> dict[str, re.Pattern[str]]:
     """The user's settings in a request, each with the words by which a server would name it."""
-    settings = {_EXTRA + name: _word(name) for name in request.extra_body}
+    extras = [name for name in request.extra_body if name not in _PRIVACY_FIELDS]
+    settings = {_EXTRA + name: _word(name) for name in extras}
     if request.temperature is not None:
         settings[f"temperature: {request.temperature:g}"] = _word("temperature")
     if request.reasoning_effort:

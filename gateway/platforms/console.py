@@ -11,7 +11,16 @@ from pathlib import Path
 
 from rich.console import Console as Screen
 
-from agent.events import Compacted, Event, Retrying, Said, TextDelta, TextWithdrawn, ToolStarted
+from agent.events import (
+    Compacted,
+    Event,
+    Notice,
+    Retrying,
+    Said,
+    TextDelta,
+    TextWithdrawn,
+    ToolStarted,
+)
 from agent.redaction import hide_known, without_last_word
 from gateway.envelopes import CONSOLE, Button, Chat, Incoming, command_name
 from gateway.platforms.base import Host, Part, Platform
@@ -47,6 +56,7 @@ class Console(Platform):
             if line.strip() in ("/quit", "/exit"):
                 return
             if line.strip():
+                self._printed.clear()
                 await host.receive(self._incoming(line))
                 await self._wait_for_answer(host, lines)
 
@@ -107,7 +117,10 @@ class Console(Platform):
                 self._stream(text)
             case TextWithdrawn():
                 self._end_line()
-            case Said(text):
+            case Notice() if self._streamed or self._held:  # It overtakes a reply that is whole.
+                self._printed.append((self._streamed + hide_known(self._held)).strip())
+                self._end_line()
+            case Said(text) if hide_known(text) not in self._printed:
                 self._finish(hide_known(text))
                 self._printed.append(hide_known(text))
             case ToolStarted(name):

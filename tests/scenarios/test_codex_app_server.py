@@ -182,3 +182,11 @@ async def test_a_missing_program_is_named_at_start_up(codex):
     with pytest.raises(ThreadkeepError, match="codex_command"):
         async with open_desk(codex("no-such-codex")):
             pass
+
+
+async def test_text_beside_a_call_arrives_and_the_chats_effort_is_sent(model, codex):
+    model.script = [Say("Seven minutes.", [("list_files", {})]), "Timer set."]
+    async with open_desk(codex()) as desk:
+        await desk.ask("/reasoning low")
+        assert await desk.ask("egg?") == "Seven minutes.\n\nTimer set."
+    assert model.turns[0].body["reasoning"]["effort"] == "low"

@@ -45,6 +45,7 @@ class FakeModel(Server):
         self.summary = SUMMARY
         self.facts = "## New Facts"
         self.requests = []
+        self.transcribers = []  # The model that each voice note was sent to.
         self.keys = {KEY, ""}
         self._cache = PrefixCache(clock or FakeClock())
         self._ids = itertools.count(1)
@@ -67,6 +68,7 @@ class FakeModel(Server):
     async def _transcribe(self, request):
         """What it hears is the file's bytes."""
         form = await request.post()
+        self.transcribers.append(form["model"])
         assert form["model"] and form["file"].filename.endswith((".ogg", ".mp3"))
         return web.json_response({"text": form["file"].file.read().decode()})
 

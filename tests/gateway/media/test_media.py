@@ -111,3 +111,16 @@ async def test_what_cannot_be_read_is_explained_and_the_words_are_still_answered
     async with open_desk(configure(home, model)) as desk:
         assert (await show(desk, data, kind=kind)).startswith("re: look")
     assert told in desk.sent[0]
+
+
+@pytest.mark.parametrize(
+    ("host", "transcriber"), [("api.openai.com", "gpt-transcribe"), ("gpu.test", "whisper-1")]
+)
+async def test_the_default_transcriber_is_the_servers_own(
+    home, model, monkeypatch, host, transcriber
+):
+    monkeypatch.setenv("HTTP_PROXY", model.url)  # So no request leaves loopback.
+    auxiliary = {"transcription": {"base_url": f"http://{host}/v1"}}
+    async with open_desk(configure(home, model, auxiliary=auxiliary)) as desk:
+        await show(desk, b"hello", "a.ogg", "voice")
+    assert model.transcribers == [transcriber]

@@ -97,6 +97,21 @@ async def test_a_refusal_that_names_nothing_drops_settings_only_if_that_helps(ho
         assert await desk.ask("c") == "re: c" and "temperature: 0.3" in desk.sent[-2]
 
 
+async def test_a_setting_that_limits_where_a_chat_may_go_is_never_dropped(home, model):
+    model.rules = [services.refuses_field("provider", "Provider returned error")]
+    async with tuned(home, model, "openrouter", extra_body={"provider": {"zdr": True}}) as desk:
+        assert "Provider returned error" in await desk.ask("hi")
+    assert model.requests == []
+
+
+async def test_a_template_with_no_system_role_gets_the_prompt_from_the_user(home, model):
+    model.script = [services.fail(400, "System role not supported"), "Hello."]
+    async with tuned(home, model) as desk:
+        assert await desk.ask("hi") == "Hello."
+    [message] = model.turns[-1].body["messages"]
+    assert message["role"] == "user" and message["content"].startswith("You are Threadkeep")
+
+
 async def test_our_own_fields_give_way_in_silence(home, model):
     model.rules = [
         services.refuses_field("stream_options"),
