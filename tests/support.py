@@ -30,6 +30,7 @@ from agent.session.transcript import MemoryTranscript
 from agent.tools.registry import ToolResult, tool
 from gateway.config.schema import Settings
 from gateway.envelopes import Chat, Incoming
+from gateway.models.local_servers import ADDRESSES_VARIABLE
 from gateway.platforms.base import Platform
 from gateway.plugins.hooks import Hooks
 from gateway.run import open_gateway
@@ -289,8 +290,13 @@ async def execute(*command, given="", **options):
     return Ran(process.returncode, out.decode(), err.decode())
 
 
-async def threadkeep(*arguments, given=""):
-    return await execute(COMMAND, *arguments, given=given)
+def command_environment(**variables):
+    """This process's variables, except that `setup` looks for no server unless told where."""
+    return os.environ | {ADDRESSES_VARIABLE: "none", "OLLAMA_HOST": ""} | variables
+
+
+async def threadkeep(*arguments, given="", **variables):
+    return await execute(COMMAND, *arguments, given=given, env=command_environment(**variables))
 
 
 @asynccontextmanager
