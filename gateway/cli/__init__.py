@@ -71,7 +71,7 @@ def chat() -> None:
 
 @app.command()
 def setup() -> None:
-    """Ask for keys and tokens, check them and save them."""
+    """Choose a model, hosted or on this machine, and add bot tokens. Each is checked first."""
     from gateway.cli.setup import run_setup
 
     run_setup()
@@ -142,7 +142,11 @@ def report(
 
 @app.command()
 def doctor() -> None:
-    """Check the settings, tokens, model, database and search index."""
+    """Check the settings, tokens, models, database and search index.
+
+    The model is asked for a reply, a tool call and a summary, which costs a few tokens. A line
+    with ✗ makes the exit code 1. One with ! is something that the bot can work without.
+    """
     from gateway.cli.doctor import run_doctor
 
     raise typer.Exit(0 if run_doctor() else 1)

@@ -4,56 +4,23 @@ import asyncio
 import logging
 import shutil
 from collections.abc import Awaitable
-from dataclasses import dataclass
 
 from agent.clock import REAL_TIME
-from agent.context.context import Context
 from agent.errors import ThreadkeepError
 from agent.messages import Json
 from agent.providers.connections import close_connections
-from agent.providers.wire import Request
-from agent.redaction import hide_known
-from agent.session.transcript import MemoryTranscript
-from agent.tools.registry import ToolError
+from gateway.cli.checklist import Checklist
+from gateway.cli.doctor_models import check_models
 from gateway.config.home import Config, Home
-from gateway.conversation.conversation import SYSTEM
-from gateway.models.describe import describe_model, pluralise
-from gateway.models.registry import ModelRegistry
+from gateway.models.describe import pluralise
 from gateway.platforms import build_adapters
-from gateway.platforms.base import TryLater, Undeliverable
 from gateway.runtime.logs import start_logging
 from gateway.store.db.copying import find_damage
 from gateway.store.db.database import open_database
 from gateway.store.search.repair import IndexRepair
 from gateway.tools.shared import NO_SANDBOX, open_shared_tools
 
-_CHECK_TIMEOUT = 1_800  # Long enough to rebuild a large index.
 _MIN_FREE_BYTES = 200_000_000
-
-
-@dataclass
-class Checklist:
-    """Prints a line for each part that is checked, and remembers whether any has failed."""
-
-    sound: bool = True
-
-    async def check(self, part: str, attempt: Awaitable[str]) -> bool:
-        """Print what an attempt reports, or why it failed. Return whether it worked."""
-        try:
-            report = await asyncio.wait_for(attempt, _CHECK_TIMEOUT)
-        except (TryLater, Undeliverable, TimeoutError) as error:
-            return self.fail(
-                part, f"it cannot be reached ({error}). Check the network and its `base_url`."
-            )
-        except (ThreadkeepError, ToolError) as error:
-            return self.fail(part, str(error))
-        print(f"✓ {part}: {hide_known(report)}")
-        return True
-
-    def fail(self, part: str, problem: str) -> bool:
-        print(f"✗ {part}: {hide_known(problem)}")
-        self.sound = False
-        return False
 
 
 def run_doctor() -> bool:
@@ -79,7 +46,7 @@ async def _check_parts(config: Config, checklist: Checklist) -> None:
     for platform in build_adapters(config.settings):
         await checklist.check(f"{platform.name.title()} token", platform.identify())
         await platform.close()
-    await checklist.check("Model and window", _check_model(config))
+    await check_models(config, checklist)
     database_works = await checklist.check("Database", _check_database(config))
     if database_works and (config.settings.database.url or config.home.database.exists()):
         await checklist.check("Search index", _check_index(config))
@@ -94,19 +61,6 @@ async def _check_parts(config: Config, checklist: Checklist) -> None:
 
 async def _count_tools(listing: Awaitable[list[Json]]) -> str:
     return pluralise(len(await listing), "tool")
-
-
-async def _check_model(config: Config) -> str:
-    models = await ModelRegistry.start(config, REAL_TIME, lambda line: print(f"! {line}"))
-    try:
-        options = await models.options()
-        for model in filter(None, [options.model, options.summary_model]):
-            await model.complete(
-                Request([{"role": "user", "content": "Say OK."}], max_tokens=16, retry_seconds=0)
-            )
-        return "; ".join(describe_model(Context(MemoryTranscript([SYSTEM]), options)))
-    finally:
-        await models.close()
 
 
 async def _check_database(config: Config) -> str:
