@@ -79,7 +79,7 @@ class Preview:
         self._message_id: str | None = None
         self._sending = False
         self._stale = False  # The text is from a step that has ended.
-        self.overtaken = False  # Something else has been posted since it began.
+        self.overtaken = False  # Something else has been posted, which may stand below it.
 
     def on_event(self, event: Event) -> None:
         """Take in an event of the turn. What it changes is shown at the next update."""
@@ -102,11 +102,12 @@ class Preview:
     def hand_over(self) -> str | None:
         """Return the id of the preview's message, if a post can replace it at once.
 
-        The caller then owns that message, and any further preview gets a new one. Otherwise `run`
-        deletes it in the end.
+        The caller then owns that message. Otherwise `run` deletes it in the end. Only a turn's
+        first post can replace it, since a later preview may have been sent ahead of that post.
         """
-        if self._sending or self.overtaken or self._quota.paused:
-            self.overtaken = True
+        can_be_replaced = not (self._sending or self.overtaken or self._quota.paused)
+        self.overtaken = True
+        if not can_be_replaced:
             return None
         message_id = self._message_id
         self._message_id = None
@@ -163,7 +164,6 @@ class Preview:
             if self._message_id:
                 await self._platform.edit(self._chat_id, self._message_id, part)
             elif not await self._platform.show_ephemeral(self._chat_id, part):
-                self.overtaken = False
                 self._message_id = await self._platform.send(
                     self._chat_id, replace(part, reply_to=self._reply_to)
                 )
