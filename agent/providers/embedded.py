@@ -14,9 +14,11 @@ from agent.events import TextDelta
 from agent.messages import Json
 from agent.providers.chat_completions import to_wire
 from agent.providers.chat_reply import ReplyBuilder
+from agent.providers.chat_template import ChatTemplate
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import classify
 from agent.providers.model import Model
+from agent.providers.text_tools import with_calls_from_text, with_tools_as_text
 from agent.providers.windows import ModelLimits
 from agent.providers.wire import Request, Stream
 
@@ -24,7 +26,9 @@ FALLBACK_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _MODEL_FILES = ["*.json", "*.safetensors", "*.jinja"]
 _DEFAULT_WINDOW = 8_192  # A CPU takes minutes to read more than this.
-_MAX_REPLY_TOKENS = 1_024
+_MAX_REPLY_TOKENS = 1_024  # Unless the user asks for more.
+_DEFAULT_TEMPERATURE = 0.7  # Left alone, a small model soon wanders off into noise.
+_MIN_BYTES_FOR_TOOLS = 2 * 10**9  # Of weights: a billion parameters.
 _MEMORY_PER_BYTE = 2.5  # 16-bit weights become 32-bit, and the attention cache comes on top.
 
 
@@ -49,8 +53,27 @@ def load(endpoint: Endpoint, context_length: int | None = None) -> Model:
     except ValueError as error:
         raise Unavailable(f"{endpoint.model} could not be loaded: {error}") from error
     window = min(context_length or _DEFAULT_WINDOW, runner.max_sequence_length() or _DEFAULT_WINDOW)
-    limits = ModelLimits(window, "setting" if context_length else "server", _MAX_REPLY_TOKENS)
-    return Model(endpoint, limits, _EmbeddedWire(runner).stream)
+    template = ChatTemplate.read(folder)
+    limits = ModelLimits(
+        window,
+        "setting" if context_length else "server",
+        max_output=max(_MAX_REPLY_TOKENS, endpoint.tuning.max_tokens or 0),
+        tools=_takes_tools(folder, template),
+    )
+    return Model(endpoint, limits, _EmbeddedWire(runner, template).stream)
+
+
+def _takes_tools(folder: Path, template: ChatTemplate) -> bool:
+    """Whether its template has a place for tools, or it is large enough to be told of them.
+
+    The template alone does not settle it: SmolLM2-1.7B is trained to call tools and SmolLM2-135M
+    is not, and they have the same one.
+    """
+    return template.shows_tools or _weight_bytes(folder) >= _MIN_BYTES_FOR_TOOLS
+
+
+def _weight_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.glob("*.safetensors"))
 
 
 def _fetch_model(name: str) -> Path:
@@ -64,7 +87,7 @@ def _fetch_model(name: str) -> Path:
     if not folder.is_dir():
         folder = _find_in_cache(name)
     if folder.is_dir():
-        _require_memory(name, sum(file.stat().st_size for file in folder.glob("*.safetensors")))
+        _require_memory(name, _weight_bytes(folder))
         return folder
     try:
         files = huggingface_hub.snapshot_download(name, allow_patterns=_MODEL_FILES, dry_run=True)
@@ -111,8 +134,9 @@ def _require_memory(name: str, weight_bytes: int) -> None:
 class _EmbeddedWire:
     """A loaded model behind the `Wire` interface. It generates one reply at a time."""
 
-    def __init__(self, runner: Any) -> None:
+    def __init__(self, runner: Any, template: ChatTemplate) -> None:
         self._runner = runner
+        self._template = template
         self._one_at_a_time = threading.Lock()
 
     async def stream(self, endpoint: Endpoint, request: Request) -> Stream:
@@ -136,7 +160,7 @@ class _EmbeddedWire:
                     yield TextDelta(text)
         finally:
             abandoned.set()
-        yield builder.reply(endpoint)
+        yield with_calls_from_text(builder.reply(endpoint), request.tools)
 
     def _generate(
         self, endpoint: Endpoint, request: Request, put: Callable[[Json | Exception | None], bool]
@@ -145,23 +169,8 @@ class _EmbeddedWire:
 
         It stops early once `put` returns False, which means that nobody is reading.
         """
-        from mistralrs import ChatCompletionRequest, ToolChoice
-
-        tools = [json.dumps({"type": "function", "function": tool}) for tool in request.tools]
         try:
-            ask = ChatCompletionRequest(
-                messages=to_wire(replace(request, alternating=True), endpoint),
-                model="default",
-                max_tokens=request.max_tokens,
-                stream=True,
-                temperature=0.7,  # Left alone, a small model soon wanders off into noise.
-                top_p=0.8,
-                top_k=20,
-                tool_schemas=tools or None,
-                tool_choice=ToolChoice.Auto if tools else None,
-                enable_thinking=False,
-                repetition_penalty=1.1,
-            )
+            ask = self._build_request(endpoint, request)
             with self._one_at_a_time:
                 for chunk in self._runner.send_chat_completion_request(ask):
                     if not put(_as_json(chunk)):
@@ -170,6 +179,31 @@ class _EmbeddedWire:
             put(error)
         finally:
             put(None)
+
+    def _build_request(self, endpoint: Endpoint, request: Request) -> Any:
+        """The request as mistral.rs takes it, which is with no `tool_calls` in its messages."""
+        from mistralrs import ChatCompletionRequest, ToolChoice
+
+        thinks = request.reasoning_effort not in (None, "none")
+        if thinks and not self._template.switches_thinking:
+            # `Model` takes this as any server's refusal: it drops the setting, and says so.
+            raise ValueError("its chat template has no switch for thinking")
+        request = with_tools_as_text(replace(request, alternating=True), self._template)
+        tools = [json.dumps({"type": "function", "function": tool}) for tool in request.tools]
+        temperature = request.temperature
+        return ChatCompletionRequest(
+            messages=to_wire(request, endpoint),
+            model="default",
+            max_tokens=request.max_tokens,
+            stream=True,
+            temperature=_DEFAULT_TEMPERATURE if temperature is None else temperature,
+            top_p=0.8,
+            top_k=20,
+            tool_schemas=tools or None,
+            tool_choice=ToolChoice.Auto if tools else None,
+            enable_thinking=thinks,
+            repetition_penalty=1.1,
+        )
 
 
 def _as_json(chunk: Any) -> Json:

@@ -20,6 +20,7 @@ async def test_with_no_key_the_chat_falls_back_to_the_small_model_and_outlives_i
 
     assert ran.code == 0 and f"Using {embedded.FALLBACK_MODEL} instead" in ran.err
     assert "⚠️" not in ran.out and "Window: 3,072" in ran.out
+    assert ran.out.count("so I chat without them") == 1
     replies = "SELECT count(*) FROM messages WHERE role = 'assistant' AND coalesce(original_id, origin) IS NULL"
     assert query(home, replies)[0][0] >= 6
     assert query(home, "SELECT compactions FROM sessions")[0][0] >= 1
