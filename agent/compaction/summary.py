@@ -10,6 +10,7 @@ from agent.compaction.boundaries import Plan
 from agent.compaction.job import CompactionJob
 from agent.messages import Message, full_text, note
 from agent.providers.errors import OUTAGES, ErrorKind, ProviderError
+from agent.providers.inline_thinking import blank_code
 from agent.providers.model import Model
 from agent.providers.pricing import Payer, Purpose, Spend
 from agent.providers.wire import Reply, Request
@@ -17,6 +18,13 @@ from agent.redaction import redact
 
 _HEADING = re.compile(r"^\s*(#{1,4} |\*\*)\S", re.MULTILINE)
 _ACTIVE_TASK = re.compile(r"^## Active Task\b.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)
+_TRANSCRIPT_TAG = re.compile(r"^<transcript>$", re.MULTILINE)
+# Lines that tell nothing of a conversation: those of the blank form, and the tags round the notes.
+_FORM_LINES = {*prompts.SECTIONS.splitlines(), "<earlier-notes>", "</earlier-notes>"}
+_ASK_FOR_PARAGRAPH = (
+    "Summarise {what} in one paragraph: what the user wants, what was decided, and the exact "
+    "names, dates and numbers."
+)
 _MIN_PROSE_CHARS = 200  # For a summary that has no headings.
 _REASONING_TOKENS = 4_000  # Added to the output limit, which a model's thinking counts against.
 _MAX_INPUT_SHARE = 0.75  # Of the room in the window, as the summariser's tokenizer is not ours.
@@ -36,6 +44,10 @@ class SummaryFailed(Exception):
         # Whether the model is out of reach, so that no other request to it would work either.
         self.outage = error is not None and error.kind in OUTAGES
         self.retry_after = error.retry_after if error else None
+
+
+class _RequestCopied(SummaryFailed):
+    """The answer repeats the blank form or the transcript, as that of a very small model does."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +145,9 @@ class _Attempt:
 
     A `cautious` one is the retry after an overflow or a bad answer. It reads half as much at once,
     asks for a shorter summary, allows a longer answer and accepts plain prose.
+
+    A `plain` one is for a model that copies the form instead of filling it in. It shows no form,
+    and asks for a paragraph.
     """
 
     summariser: Summariser
@@ -141,6 +156,7 @@ class _Attempt:
     job: CompactionJob
     tokens: int
     cautious: bool = False
+    plain: bool = False
 
     @property
     def asked_tokens(self) -> int:
@@ -162,7 +178,12 @@ class _Attempt:
         while True:
             room = self._chunk_room(notes)
             chunk = await asyncio.to_thread(self._next_chunk, text, room)
-            notes = await self.ask(self._build_request(chunk, notes))
+            try:
+                notes = await self.ask(self._build_request(chunk, notes), chunk)
+            except _RequestCopied:
+                if self.plain:
+                    raise
+                return await replace(self, plain=True).run(text, notes)
             text = text[len(chunk) :]
             if not text:
                 return notes
@@ -188,29 +209,34 @@ class _Attempt:
         asked = self.instruction(
             f"<earlier-notes>\n{notes}\n</earlier-notes>" if notes else "",
             f"<transcript>\n{chunk}\n</transcript>",
-            prompts.UPDATE if notes else "Summarise this transcript as notes.",
+            self._describe_task(notes),
         )
-        system = f"{prompts.SUMMARISE}\n\n{prompts.SECTIONS}"
+        system = prompts.SUMMARISE if self.plain else f"{prompts.SUMMARISE}\n\n{prompts.SECTIONS}"
         return Request([note("system", system), note("user", asked)])
+
+    def _describe_task(self, notes: str) -> str:
+        if self.plain:
+            what = "the earlier notes and this conversation" if notes else "this conversation"
+            return _ASK_FOR_PARAGRAPH.format(what=what)
+        return prompts.UPDATE if notes else "Summarise this transcript as notes."
 
     def instruction(self, *opening: str) -> str:
         """The `opening` paragraphs that are not empty, then the focus topic and the length."""
         parts = [part for part in opening if part]
         if self.job.focus:
             parts.append(f"Give most of the space to this topic: {redact(self.job.focus)}")
-        parts.append(
-            f"Use at most {self.asked_tokens} tokens. Reply with the notes alone, from ## Goal on."
-        )
+        form = "" if self.plain else " Reply with the notes alone, from ## Goal on."
+        parts.append(f"Use at most {self.asked_tokens} tokens.{form}")
         return "\n\n".join(parts)
 
-    async def ask(self, request: Request) -> str:
+    async def ask(self, request: Request, chunk: str = "") -> str:
         request = replace(request, max_tokens=self.max_tokens, retry_seconds=_RETRY_TIMEOUT)
         try:
-            return self._accept(await self.summariser.ask(self.model, request))
+            return self._accept(await self.summariser.ask(self.model, request), chunk)
         except ProviderError as error:
             raise SummaryFailed(error) from error
 
-    def _accept(self, reply: Reply) -> str:
+    def _accept(self, reply: Reply, chunk: str) -> str:
         """Return the summary in a reply, or raise `SummaryFailed` if it holds none.
 
         Secrets are masked. An Active Task is removed, since code writes that.
@@ -218,6 +244,8 @@ class _Attempt:
         text = _ACTIVE_TASK.sub("", reply.text).strip()
         if reply.calls:
             raise SummaryFailed("the model called a tool instead")
+        if text and _is_copy(text, chunk):
+            raise _RequestCopied("the model copied the request instead")
         if reply.stop == "length":
             raise SummaryFailed("the summary was cut off")
         if reply.stop != "end":
@@ -225,7 +253,13 @@ class _Attempt:
         if not text:
             raise SummaryFailed("the summary was empty")
         # Plain prose from a weak model is still better than a digest; a one-line excuse is not.
-        acceptable_prose = self.cautious and len(text) >= _MIN_PROSE_CHARS
+        acceptable_prose = (self.cautious or self.plain) and len(text) >= _MIN_PROSE_CHARS
         if not (_HEADING.search(text) or acceptable_prose):
             raise SummaryFailed("the model did not write a summary")
         return redact(text)
+
+
+def _is_copy(text: str, chunk: str) -> bool:
+    """Whether an answer is the blank form, or is the transcript in part or with its tag."""
+    is_blank_form = all(line.strip() in _FORM_LINES for line in text.splitlines())
+    return is_blank_form or text in chunk or bool(_TRANSCRIPT_TAG.search(blank_code(text)))
