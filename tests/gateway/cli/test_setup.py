@@ -40,7 +40,7 @@ async def set_up_at_a_terminal(*answers, **variables):
     try:
         for answer in [*answers, *NO_PLATFORMS]:
             asked = b""
-            while not asked.rstrip(b" ").endswith(b":"):
+            while not asked.endswith(b": "):  # Until then, a hidden prompt discards input.
                 asked += (more := await process.stdout.read(4_096))
                 assert more, shown + asked.decode()
             shown += asked.decode()
