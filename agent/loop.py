@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
+from itertools import takewhile
 
 from agent.compaction.fit import excerpt
 from agent.compaction.prune import shortened_copy
@@ -32,7 +33,7 @@ from agent.history.images import without_images
 from agent.history.reasoning import strip_reasoning
 from agent.history.repair import repair, unanswered_calls
 from agent.interface import finish_turn
-from agent.messages import ToolCall, calls_of, is_checkpoint, note, text_of
+from agent.messages import Message, ToolCall, calls_of, is_checkpoint, is_request, note, text_of
 from agent.nudges import nudge_for, without_failed_call
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.wire import Reply, Usage
@@ -59,6 +60,13 @@ def reset_turn(transcript: Transcript) -> None:
 
 def _paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
+
+
+def _said_in_turn(messages: Sequence[Message]) -> str:
+    """The last text that has gone to the user beside a call, since the latest request."""
+    in_turn = takewhile(lambda message: not is_request(message), reversed(messages))
+    texts = (text_of(message).strip() for message in in_turn if calls_of(message))
+    return next(filter(None, texts), "")
 
 
 class LoopAgent:
@@ -113,7 +121,7 @@ class LoopAgent:
             yield ToolStarted(call["function"]["name"])
             await self._store_result(call, await self.context.tools.run(call))
 
-        said = ""
+        said = _said_in_turn(self._transcript.messages) if resume else ""
         while True:
             async with aclosing(self._get_reply()) as events:
                 async for event in events:
@@ -182,7 +190,7 @@ class LoopAgent:
                 break
             yield TextWithdrawn()
             await self._transcript.append(*nudge)
-        yield without_failed_call(reply) if self.context.schemas else reply
+        yield without_failed_call(reply, self.context.schemas)
 
     async def _ask_model(self) -> AsyncGenerator[Event | Reply, None]:
         """One model call, with the compactions and repairs that it takes to get a reply."""
@@ -215,7 +223,8 @@ class LoopAgent:
             async for event in events:
                 if isinstance(event, Reply):
                     warning = self.observe(event.usage)
-                    for text in filter(None, [warning, *self.context.take_notices()]):
+                    notices = self.context.take_notices(event.overcome)
+                    for text in filter(None, [warning, *notices]):
                         yield Notice(text)
                     if is_checkpoint(event.message):
                         self.context.note_checkpoint()

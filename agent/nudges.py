@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agent.messages import Json, Message, note, text_of
-from agent.providers.inline_calls import before_call, is_failed_call
+from agent.providers.inline_calls import is_failed_call, strip_calls
 from agent.providers.wire import Reply
 
 _WAS_EMPTY = "[Your reply was empty. Answer the user now, in words.]"
@@ -26,9 +26,13 @@ def nudge_for(reply: Reply, tools: Sequence[Json]) -> list[Message]:
     return []
 
 
-def without_failed_call(reply: Reply) -> Reply:
+def is_nudge(message: Message) -> bool:
+    return message.get("origin") == "note" and text_of(message) in (_WAS_EMPTY, _WAS_TEXT)
+
+
+def without_failed_call(reply: Reply, tools: Sequence[Json]) -> Reply:
     """The reply with the markup of a call cut from its text, and a note if no real call came."""
-    text = before_call(reply.text)
+    text = strip_calls(reply.text, tools) if tools else reply.text
     if text == reply.text:
         return reply
     return replace(reply, text=text if reply.calls else f"{text.strip()}\n\n{_DID_NOT_RUN}")

@@ -86,8 +86,7 @@ class CodexAgent:
         for is_last_try in (False, True):
             try:
                 thread = await self._open_thread()
-                endpoint = self._options.model.endpoint
-                turn = thread.turn(self._next_input(), endpoint, self._options.reasoning_effort)
+                turn = thread.turn(self._next_input(), self._options.model.endpoint)
                 async with aclosing(self._follow(turn, "reply")) as events:
                     async for each in events:
                         if isinstance(each, Reply):

@@ -13,7 +13,6 @@ from agent.events import Notice, Retrying, TextDelta, ToolStarted
 from agent.messages import Json, tool_call
 from agent.providers.endpoint import CODEX_CHOOSES, Endpoint
 from agent.providers.errors import ErrorKind, ProviderError
-from agent.providers.tuning import Effort
 from agent.providers.wire import Reply, Usage
 from agent.tools.registry import Approve, ToolError, ToolRegistry
 
@@ -96,11 +95,9 @@ class CodexThread:
             opened = await process.request("thread/start", dynamicTools=offered, **options)
         return cls(process, opened["thread"]["id"], tools, approve)
 
-    def turn(
-        self, text: str, endpoint: Endpoint, effort: Effort | None = None
-    ) -> AsyncGenerator[CodexEvent, None]:
+    def turn(self, text: str, endpoint: Endpoint) -> AsyncGenerator[CodexEvent, None]:
         options = _model_option(endpoint)
-        if effort := effort or endpoint.tuning.reasoning_effort:
+        if effort := endpoint.tuning.reasoning_effort:
             options["effort"] = effort
         return self._run("turn/start", input=[{"type": "text", "text": text}], **options)
 

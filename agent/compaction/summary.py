@@ -13,6 +13,7 @@ from agent.providers.errors import OUTAGES, ErrorKind, ProviderError
 from agent.providers.inline_thinking import blank_code
 from agent.providers.model import Model
 from agent.providers.pricing import Payer, Purpose, Spend
+from agent.providers.tuning import HIGH_EFFORTS
 from agent.providers.wire import Reply, Request
 from agent.redaction import redact
 
@@ -66,7 +67,14 @@ class Summariser:
         return self.separate or self.main
 
     async def ask(self, model: Model, request: Request, purpose: Purpose = "summary") -> Reply:
-        """Make one model call, with the payer's permission and on its account."""
+        """Make one model call, with the payer's permission and on its account.
+
+        A high effort that was set for chatting would use up the small limit of a request like
+        these on thinking, so it is not sent. The chat's own request keeps it, and so its cache.
+        """
+        effort = model.endpoint.tuning.reasoning_effort
+        if model is self.main and effort in HIGH_EFFORTS and not request.session:
+            model = model.with_effort(None)
         if self.payer:
             await self.payer.permit_call()
         reply = await model.complete(request)

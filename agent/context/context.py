@@ -149,7 +149,6 @@ class Context:
             cache_ttl=self.cache_ttl,
             session=self.transcript.lineage_id,
             compact_at=self.server_compacts_at,
-            reasoning_effort=self.options.reasoning_effort,
         )
 
     @property
@@ -203,12 +202,16 @@ class Context:
             "length (in Ollama, OLLAMA_CONTEXT_LENGTH)."
         )
 
-    def take_notices(self) -> list[str]:
-        """The model's notices that this chat has not been given yet. They then count as given."""
+    def take_notices(self, cause: str) -> list[str]:
+        """The model's notices that this chat has not been given yet. They then count as given.
+
+        `cause` is the error that this chat's own request has met, if any. It follows the last.
+        """
         given = self.transcript.state.notices.given
         new = {key: text for key, text in self.options.model.notices.items() if key not in given}
         given += new
-        return list(dict.fromkeys(new.values()))
+        notices = list(new.values())
+        return [*notices[:-1], f"{notices[-1]} {cause}".strip()] if notices else []
 
     def note_overflow(self, error: ProviderError) -> None:
         """The server refused a request as too large. Learn from any figures that it gave."""

@@ -6,7 +6,6 @@ from agent.clock import REAL_TIME, Clock
 from agent.compaction.budget import CompactionPolicy
 from agent.context_compressor import ContextCompressor
 from agent.providers.model import Model
-from agent.providers.tuning import Effort
 from agent.session.loop_guard import TurnLimits
 
 
@@ -22,4 +21,3 @@ class AgentOptions:
     recall: bool = True
     limits: TurnLimits = field(default_factory=TurnLimits)
     builtin: type[ContextCompressor] = ContextCompressor  # The engine, unless a plugin has one.
-    reasoning_effort: Effort | None = None  # None: the model's settings decide.

@@ -20,21 +20,23 @@ QUOTA = _any_of(
 )
 NOT_FOUND = _any_of(
     r"model_not_found|model_decommissioned|not_found_error|DeploymentNotFound|invalid[_ ]model\b",
-    r"not a valid model|unknown[_ ]model|no such model|supported API model names",
+    r"not a valid model|(unknown|unsupported)[_ ]model|no such model|supported API model names",
     r"\bmodels?\b\W{1,3}(\S{1,100} )?((does |is |was )?not (exist|found)|is no longer)",
     r"\bmodels?\b\W{1,3}(\S{1,100} )?(has been|was|is) (decommissioned|deprecated|retired|shut)",
     r"model is not supported when using Codex|model_not_supported",
 )
 FILTERED = _any_of(
     r"content[_ ](filter(?!_results?\b)|policy|management policy|moderation)|policy_?violation",
-    r"(was|been) flagged|violat\w+ (our |the )?(usage|safety|content) (polic|guideline)",
+    r"(input|prompt|content|request|message|output)\w? (was|has been) flagged",
+    r"violat\w+ (our |the )?(usage|safety|content) (polic|guideline)",
     r"Content Exists Risk|data_inspection_failed|inappropriate content|considered high risk",
     r'unsafe or sensitive|"code": "1301"|PROHIBITED_CONTENT|moderation_blocked',
     r"(cyber|bio)_policy|for safety reasons|by (our|the) safety system|new_sensitive",
 )
+OUT_OF_ORDER = _any_of(r"temporarily|unavailable|timed out")  # The filter itself may be.
 NO_TOOLS = _any_of(
     r"(not|n't) support (tool|function)(s\b|[ _-]?(call|use))|that support tool use",
-    r"(?<![\w.])(tools?|function)([ _]?(calling|calls?|use))?\W{1,3}"
+    r"(?<![\w.])(?<!parallel )(tools?|function)([ _]?(calling|calls?|use))?\W{1,3}"
     r"(is |are )?(not (supported|enabled)|unsupported)",
     r"(unsupported|unknown|unrecognized) (parameter|field|request arguments? supplied)s?"
     r"\W{1,4}tools(?![\w.\[])",
@@ -67,7 +69,7 @@ REASONING = _any_of(
     r"corrupted thought signature|could not decrypt",
 )
 COMPACTION = _any_of(r"context_management|compact_threshold")
-IMAGE = _any_of(r"(?<![a-z])images?(?![a-z])|\bvision\b|multi-?modal")
+IMAGE = _any_of(r"(?<![a-z-])(images?|vision)(?![a-z-])|multi-?modal")
 OUTPUT_FIELD = _any_of(r"max_?(completion_?|output_?)?tokens")
 TOO_LARGE = _any_of(r"too large|maximum|at most|less than or equal|range|exceed")
 UNSUPPORTED = _any_of(

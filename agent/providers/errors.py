@@ -85,6 +85,7 @@ _CURES: dict[ErrorKind, Cure | str] = {
 }
 MIN_REPLY_TOKENS = 256
 _BAD_REQUEST = (None, 400, 422)
+_FILTER_STATUSES = (*_BAD_REQUEST, 403, 451, 500)
 _MAX_QUOTED_CHARS = 300
 _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3_600}
 
@@ -122,11 +123,12 @@ def _decide_kind(status: int | None, text: str, should_retry: str | None) -> Err
     per_minute = patterns.PER_MINUTE.search(text)
     is_over_allowance = per_minute and int(per_minute["requested"]) > int(per_minute["limit"])
     names_output_limit = patterns.OUTPUT_FIELD.search(text)
+    may_be_filtered = status in _FILTER_STATUSES and not patterns.OUT_OF_ORDER.search(text)
     rules = [
         (ErrorKind.OUTPUT_CAP, is_over_allowance and per_minute and per_minute["output"]),
         (ErrorKind.OVERFLOW, is_over_allowance),
         (ErrorKind.QUOTA, status == 402 or patterns.QUOTA.search(text)),
-        (ErrorKind.FILTERED, status not in (401, 404, 429) and patterns.FILTERED.search(text)),
+        (ErrorKind.FILTERED, may_be_filtered and patterns.FILTERED.search(text)),
         (ErrorKind.NOT_FOUND, status in (None, 400, 403, 422) and patterns.NOT_FOUND.search(text)),
         (ErrorKind.AUTH, status in (401, 403) or patterns.WORKSPACE.search(text)),
         (ErrorKind.AUTH, is_bad_request and patterns.AUTH.search(text)),

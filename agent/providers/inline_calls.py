@@ -24,13 +24,16 @@ MARKERS = (
     "<minimax:tool_call>",
 )
 
-# A marker that a space and a word follow is being talked about.
-_MARKER = re.compile(rf"(?:{'|'.join(map(re.escape, MARKERS))})(?! [a-z]+\b(?![(_])|[.,;:)\"'])")
+# A marker is in use if a call's body follows: JSON, another tag, or a name and its arguments.
+_BODY = r"(?=\s{0,40}(?:[{\[]|<(?!/)|\Z)|\s{0,40}[\w.▁|｜-]{1,80}(?: ?\{|[\[(<>\n]| name=))"
+_MARKER = re.compile(f"(?:{'|'.join(map(re.escape, MARKERS))}){_BODY}")
+_END_OF_CALL = re.compile(r"</(?:minimax:)?(?:tool|function)_calls?>")
 _WRAPPER = re.compile(r"(?:\s|[;,]|</?(?:tool|function)_calls?>|\[TOOL_CALLS\]|<\|python_tag\|>)*")
 _NAME_FIRST = re.compile(r"(?:<function=([\w.-]+)>|([\w.-]+)\[ARGS\])\s*")
 _PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
 _END_OF_FUNCTION = re.compile(r"(?:\s*</function>)?")
 _FENCED = re.compile(r"```(?:json|tool_\w+)?\n([\[{].*)\n```", re.DOTALL)
+_MAX_CHARS_TO_NAME = 120  # From a marker to the end of the tool's name.
 _NAME_KEYS = {"name", "tool", "function"}
 _ARGUMENT_KEYS = {"arguments", "parameters", "args", "input"}
 
@@ -58,6 +61,24 @@ def before_call(text: str) -> str:
     """The text up to the first marker of a call."""
     marker = _MARKER.search(blank_code(text))
     return text[: marker.start()] if marker else text
+
+
+def strip_calls(text: str, tools: Sequence[Json]) -> str:
+    """The text without the markup of calls. Examples that name none of the tools stay in prose."""
+    blanked = blank_code(text)
+    start_of_text = len(text) - len(text.lstrip())
+    end_of_text = len(text.rstrip())
+    kept = []
+    position = 0
+    while marker := _MARKER.search(blanked, position):
+        closing = _END_OF_CALL.search(blanked, marker.end())
+        end = closing.end() if closing else len(text)
+        opening = text[marker.start() : marker.end() + _MAX_CHARS_TO_NAME]
+        is_all = marker.start() <= start_of_text and end >= end_of_text
+        is_call = is_all or any(tool["name"] in opening for tool in tools)
+        kept.append(text[position : marker.start() if is_call else end])
+        position = end
+    return "".join([*kept, text[position:]])
 
 
 def new_call_id() -> str:

@@ -11,16 +11,18 @@ TAGS = {f"<{name}>": f"</{name}>" for name in _NAMES} | {
 OPEN, CLOSE = "<think>", "</think>"
 
 _CODE = re.compile(
-    r"""^[ >]{0,8}(?P<fence>`{3,}(?![^\n]*`)|~{3,}).*?(?:^[ >]{0,8}(?P=fence)|\Z)
+    r"""^[ >]{0,8}(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+).*?(?:^[ >]{0,8}(?P=fence)|\Z)
+      | ^(?:[ ]{4}|\t)[^\n]+
       | (?<!`)(?P<ticks>`{1,3})(?!`)[^\n]{1,500}?(?<!`)(?P=ticks)(?!`)""",
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
 # A tag that stands in a sentence as a word does is being talked about.
 _TAG_IN_USE = re.compile(
-    r"""<think>(?=[\w\n]) | ^<think>
-      | (?<![ "'(“«/])</think> | </think>(?![ ][a-z(]|[.,;:)"'”»])""",
+    r"""<think>(?=[\w\n]) | ^<think>(?![ ][a-z])
+      | (?<![ "'(“«/])</think> | (?<=[.!?。][ ])</think> | (?<=[ ])</think>(?=\w)""",
     re.VERBOSE | re.MULTILINE,
 )
+_GOES_ON_AS_SENTENCE = re.compile(r" [a-z]")
 
 
 def blank_code(text: str) -> str:
@@ -44,7 +46,10 @@ def strip_thinking(text: str) -> str:
     if lacks_opening_tag(text):
         answer = OPEN + text[_tags_in_use(text)[0].start() :]
     while tag := opening_tag(answer.lstrip()):
-        answer = answer.partition(TAGS[tag])[2].lstrip()
+        thinking, closed, rest = answer.lstrip().removeprefix(tag).partition(TAGS[tag])
+        if not closed and _GOES_ON_AS_SENTENCE.match(thinking):
+            break
+        answer = rest.lstrip()
     return _strip_later_blocks(answer)
 
 

@@ -5,6 +5,7 @@ import logging
 import random
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, nullcontext
+from copy import copy
 from dataclasses import replace
 
 from agent.clock import REAL_TIME, Clock
@@ -16,10 +17,11 @@ from agent.providers.inline_thinking import CLOSE, OPEN, lacks_opening_tag
 from agent.providers.listing import with_alternatives
 from agent.providers.reply_filter import StreamFilter, clean_reply
 from agent.providers.token_caps import TokenCaps
+from agent.providers.tuning import Effort
 from agent.providers.usage import estimate_usage
 from agent.providers.windows import ModelLimits
 from agent.providers.wire import Reply, Request, Wire
-from agent.providers.workarounds import NO_TOOLS, Workarounds
+from agent.providers.workarounds import NO_TOOLS, Workarounds, name_effort
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +57,8 @@ class Model:
         self._workarounds = Workarounds.known(endpoint, limits)
         self._wire = wire or WIRES[endpoint.api_mode]
         self._clock = clock
-        self._starts_thinking = False  # Its replies begin inside a thinking tag.
+        self._by_effort = {endpoint.tuning.reasoning_effort: self}
+        self._unopened = 0  # How many replies in a row have begun inside a thinking tag.
         self._queue: asyncio.Lock | nullcontext[None] = nullcontext()
 
     @property
@@ -68,11 +71,12 @@ class Model:
 
     @property
     def takes_tools(self) -> bool:
-        return not self.refuses(NO_TOOLS)
+        return NO_TOOLS not in self._workarounds.refused
 
-    def refuses(self, thing: str) -> bool:
-        """Whether this is no longer sent. `Workarounds` says how things are named."""
-        return thing in self._workarounds.refused
+    @property
+    def refuses_effort(self) -> bool:
+        effort = self.endpoint.tuning.reasoning_effort
+        return effort is not None and name_effort(effort) in self._workarounds.refused
 
     @property
     def notices(self) -> dict[str, str]:
@@ -83,6 +87,18 @@ class Model:
     def with_window(self, window: int) -> "Model":
         """The same model, treated as having another window."""
         return Model(self.endpoint, replace(self.limits, window=window), self._wire, self._clock)
+
+    def with_effort(self, effort: Effort | None) -> "Model":
+        """The same model at another reasoning effort.
+
+        It learns its own workarounds, since a server may refuse a thing only while it reasons.
+        """
+        if effort not in self._by_effort:
+            twin = self._by_effort[effort] = copy(self)
+            tuning = replace(self.endpoint.tuning, reasoning_effort=effort)
+            twin.endpoint = replace(self.endpoint, tuning=tuning)
+            twin._workarounds = Workarounds.known(self.endpoint, self.limits)
+        return self._by_effort[effort]
 
     async def complete(self, request: Request) -> Reply:
         """Return the whole reply, for a caller that has no use for streaming."""
@@ -96,17 +112,21 @@ class Model:
         """
         request = self._tune(request)
         workarounds = self._workarounds
+        overcome = ""
         changes = retries = 0
         while True:
             try:
                 async with self._queue, aclosing(self._attempt(request, workarounds)) as events:
                     async for event in events:
+                        if overcome and isinstance(event, Reply):
+                            event = replace(event, overcome=overcome)
                         yield event
                 return
             except ProviderError as error:
                 changed = self._change(request, workarounds, error)
                 if changed and changes < _MAX_CHANGES:
                     request, workarounds = changed
+                    overcome = str(error)
                     changes += 1
                     yield TextWithdrawn()
                     continue
@@ -123,7 +143,7 @@ class Model:
             request,
             max_tokens=min(request.max_tokens, self._caps.max_output),
             temperature=tuning.temperature,
-            reasoning_effort=request.reasoning_effort or tuning.reasoning_effort,
+            reasoning_effort=tuning.reasoning_effort,
             extra_body=tuning.extra_body,
         )
 
@@ -132,7 +152,7 @@ class Model:
     ) -> AsyncGenerator[ModelEvent, None]:
         """Send the request once. Workarounds are remembered only when they have led to a reply."""
         sent = workarounds.apply(request)
-        visible = StreamFilter(self._starts_thinking)
+        visible = StreamFilter(starts_thinking=self._unopened > 0)
         async with aclosing(self._wire(self.endpoint, sent)) as events:
             async for event in events:
                 if isinstance(event, TextDelta):
@@ -149,11 +169,11 @@ class Model:
         yield reply
 
     def _with_opening_tag(self, reply: Reply) -> Reply:
-        """Note if replies begin inside a thinking tag. If so, one cut off in it has no answer."""
-        if self._starts_thinking and reply.stop == "length" and CLOSE not in reply.text:
+        """The reply, marked as all thinking if it was cut off inside a tag that is always open."""
+        if self._unopened > 1 and reply.stop == "length" and CLOSE not in reply.text:
             return replace(reply, text=OPEN + reply.text)
         if reply.text:
-            self._starts_thinking = lacks_opening_tag(reply.text)
+            self._unopened = self._unopened + 1 if lacks_opening_tag(reply.text) else 0
         return reply
 
     def _remember(self, workarounds: Workarounds) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
+HIGH_EFFORTS = EFFORTS[EFFORTS.index("high") :]
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,14 @@ async def discover(endpoint: Endpoint) -> ModelLimits:
     try:
         return await _ask_server(endpoint)
     except ProviderError:
-        return replace(await offline_limits(endpoint), provisional=True)
+        return await provisional_limits(endpoint)
+
+
+async def provisional_limits(endpoint: Endpoint) -> ModelLimits:
+    """What to go by while the server is out of reach."""
+    window = endpoint.tuning.context_length
+    limits = ModelLimits(window) if window else await offline_limits(endpoint)
+    return replace(limits, provisional=True)
 
 
 async def offline_limits(endpoint: Endpoint) -> ModelLimits:

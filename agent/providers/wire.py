@@ -34,8 +34,8 @@ class Request:
     retry_seconds: float = 180  # Seconds that may be spent waiting between retries.
     alternating: bool = False  # Some chat templates refuse two user messages in a row.
     compact_at: int | None = None  # Asks the server to compact at this many tokens.
-    reasoning_effort: Effort | None = None  # None leaves it to the model's settings.
     # `Model` fills these in, from the settings and from what the server has refused.
+    reasoning_effort: Effort | None = None
     temperature: float | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict)
     omit: frozenset[str] = frozenset()  # Fields to leave out.
@@ -69,6 +69,7 @@ class Reply:
     usage: Usage = Usage()
     provider_data: ProviderData | None = None
     explanation: str = ""  # Of a refusal, if the server gives one.
+    overcome: str = ""  # The last error that this request was changed for.
 
     @property
     def message(self) -> Message:

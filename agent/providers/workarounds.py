@@ -10,6 +10,7 @@ from agent.messages import Message
 from agent.providers.endpoint import Endpoint
 from agent.providers.error_patterns import BAD_SCHEMA, UNSUPPORTED
 from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.tuning import Effort
 from agent.providers.windows import ModelLimits
 from agent.providers.wire import Request
 
@@ -40,6 +41,7 @@ class Workarounds:
 
     `refused` maps each thing to what users are told about it, if anything. A thing is `tools`, a
     tool as `tool NAME`, the `system role`, a field of ours, or a setting as `_settings` names it.
+    Every chat is told, so the server's own words, which may quote one of them, are not kept.
     """
 
     alternating: bool = False
@@ -77,7 +79,7 @@ class Workarounds:
             return replace(self, alternating=True)
         found = {}
         if error.kind is ErrorKind.NO_TOOLS and NO_TOOLS not in self.refused:
-            found = {NO_TOOLS: f"{error} {_describe_no_tools(endpoint.model)}"}
+            found = {NO_TOOLS: _describe_no_tools(endpoint.model)}
         elif error.kind is ErrorKind.NO_SYSTEM and _NO_SYSTEM not in self.refused:
             found = {_NO_SYSTEM: ""}
         elif error.kind is ErrorKind.REFUSED and error.complaint:
@@ -112,7 +114,8 @@ def _blame_tool(error: ProviderError, sent: Request) -> dict[str, str]:
     pointer = found[found.lastindex] if found and found.lastindex else None
     for place, tool in enumerate(sent.tools):
         if pointer in (tool["name"], str(place)):
-            return {f"tool {tool['name']}": f"{error} So {tool['name']} is no longer offered."}
+            notice = f"The tool {tool['name']} is no longer offered, as its schema is refused."
+            return {f"tool {tool['name']}": notice}
     return {}
 
 
@@ -124,12 +127,12 @@ def _blame_fields(error: ProviderError, sent: Request, endpoint: Endpoint) -> di
     if ours and (ours in _REPLAYED_FIELDS or not named):
         loses_limit = ours == "max_output_tokens" or sent.omit.issuperset({*_LIMIT_FIELDS} - {ours})
         is_missed = loses_limit and ours.startswith("max_") and endpoint.tuning.max_tokens
-        return {ours: _describe_dropped("max_tokens", error, endpoint) if is_missed else ""}
-    return {thing: _describe_dropped(thing, error, endpoint) for thing in named[:1] or settings}
+        return {ours: _describe_dropped("max_tokens", endpoint) if is_missed else ""}
+    return {thing: _describe_dropped(thing, endpoint) for thing in named[:1] or settings}
 
 
-def _describe_dropped(setting: str, error: ProviderError, endpoint: Endpoint) -> str:
-    return f"{error} So `{setting}` is no longer sent to {endpoint.model}."
+def _describe_dropped(setting: str, endpoint: Endpoint) -> str:
+    return f"`{setting}` is no longer sent to {endpoint.model}, which refuses it."
 
 
 def _find_own_field(complaint: str, sent: Request) -> str | None:
@@ -150,8 +153,12 @@ def _settings(request: Request) -> dict[str, re.Pattern[str]]:
     if request.temperature is not None:
         settings[f"temperature: {request.temperature:g}"] = _word("temperature")
     if request.reasoning_effort:
-        settings[f"reasoning_effort: {request.reasoning_effort}"] = _NAMES_EFFORT
+        settings[name_effort(request.reasoning_effort)] = _NAMES_EFFORT
     return settings
+
+
+def name_effort(effort: Effort) -> str:
+    return f"reasoning_effort: {effort}"
 
 
 def _without_setting(request: Request, thing: str) -> Request:

@@ -4,14 +4,16 @@ from contextlib import suppress
 
 from agent.context.context import Context
 from agent.errors import ThreadkeepError
+from agent.providers.model import Model
 from agent.providers.tuning import EFFORTS
 from gateway.commands.invocation import Invocation
 from gateway.config.home import Config
 from gateway.config.models import parse_effort
-from gateway.envelopes import Post
+from gateway.envelopes import Button, Post
 from gateway.models.choices import DEFAULT, as_button, from_short_name, list_choices
 from gateway.models.describe import describe_model, describe_rereading, trigger_notices
 from gateway.models.registry import ModelRegistry
+from gateway.store.sessions import ModelChoice
 
 _MAX_NAME_CHARS = 200
 _HINT = "Switch with /model <name> or /model <provider>:<name>; /model default goes back."
@@ -63,28 +65,26 @@ async def reasoning(invocation: Invocation) -> str | Post:
         await conversation.choose_effort(None)
     elif wanted in EFFORTS:
         await conversation.choose_effort(wanted)
-    else:
-        return _offer_efforts(await invocation.context(), is_mistake=bool(wanted))
-    return _describe_effort(await invocation.context())
+    described = _describe_effort((await invocation.context()).options.model, conversation.choice)
+    if wanted in (DEFAULT, *EFFORTS):
+        return described
+    opening = "That is no level of reasoning. " if wanted else ""
+    hint = f"Change it with /reasoning and one of {', '.join(EFFORTS)} or default."
+    return Post(f"{opening}{described}\n{hint}", buttons=_effort_buttons(conversation.choice))
 
 
-def _offer_efforts(context: Context, is_mistake: bool) -> Post:
-    current = context.options.reasoning_effort or DEFAULT
-    buttons = [
+def _effort_buttons(choice: ModelChoice) -> tuple[Button, ...]:
+    current = choice.reasoning_effort or DEFAULT
+    return tuple(
         (f"✓ {level}" if level == current else level, f"/reasoning {level}")
         for level in (DEFAULT, *EFFORTS)
-    ]
-    opening = "That is no level of reasoning. " if is_mistake else ""
-    hint = f"Change it with /reasoning and one of {', '.join(EFFORTS)} or default."
-    return Post(f"{opening}{_describe_effort(context)}\n{hint}", buttons=tuple(buttons))
+    )
 
 
-def _describe_effort(context: Context) -> str:
-    options = context.options
-    effort = options.reasoning_effort or options.model.endpoint.tuning.reasoning_effort
+def _describe_effort(model: Model, choice: ModelChoice) -> str:
+    effort = model.endpoint.tuning.reasoning_effort
     if effort is None:
         return "Reasoning: left to the model."
-    source = "for this chat" if options.reasoning_effort else "from the settings"
-    if options.model.refuses(f"reasoning_effort: {effort}"):
-        return f"Reasoning: {effort}, {source}. {options.model.name} refuses it, so it is not sent."
-    return f"Reasoning: {effort}, {source}."
+    source = "for this chat" if choice.reasoning_effort else "from the settings"
+    refusal = f" {model.name} refuses it, so it is not sent." if model.refuses_effort else ""
+    return f"Reasoning: {effort}, {source}.{refusal}"

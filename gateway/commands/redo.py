@@ -1,6 +1,7 @@
 """/retry and /undo. They change what the model sees; the messages stay stored."""
 
 from agent.context.edits import rewrite_view
+from agent.context.refusals import is_refusal_note
 from agent.messages import Message, is_by_person, is_request, text_of
 from gateway.commands.invocation import Invocation
 
@@ -11,6 +12,8 @@ _MAX_SHOWN = 80
 async def retry(invocation: Invocation) -> str:
     messages = invocation.transcript.messages
     if not invocation.turn.item.stored:  # After a restart the new answer goes on where it stood.
+        if _last_refusal(messages) is not None:
+            return "The last message was refused, and has left the model's view. Send it again."
         if (place := _last_request(messages)) is None:
             return _NOTHING
         await _cut(invocation, place + 1)
@@ -20,6 +23,9 @@ async def retry(invocation: Invocation) -> str:
 
 async def undo(invocation: Invocation) -> str:
     messages = invocation.transcript.messages
+    if (place := _last_refusal(messages)) is not None:
+        await _cut(invocation, place)
+        return "The refused message is gone. Another /undo takes back the exchange before it."
     if (place := _last_request(messages)) is None:
         return _NOTHING
     words = " ".join(text_of(messages[place]).split())
@@ -35,6 +41,16 @@ def _last_request(messages: list[Message]) -> int | None:
             break
         if is_request(messages[place]) and is_by_person(messages[place]):
             return place
+    return None
+
+
+def _last_refusal(messages: list[Message]) -> int | None:
+    """The place of a refused turn's note, if no request or summary has come since."""
+    for place in reversed(range(len(messages))):
+        if is_refusal_note(messages[place]):
+            return place
+        if is_request(messages[place]) or messages[place].get("origin") == "summary":
+            break
     return None
 
 

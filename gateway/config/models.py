@@ -52,8 +52,8 @@ def _parse_dollars(value: Any) -> Any:
 
 def _check_body(body: dict[str, Any]) -> dict[str, Any]:
     """The fields as plain JSON. Those that would replace the conversation are refused."""
-    for name in body.keys() & _OWN_FIELDS:
-        raise ValueError(f"cannot set `{name}`, which Threadkeep fills in")
+    if own := body.keys() & _OWN_FIELDS:
+        raise ValueError(f"cannot set `{min(own)}`, which Threadkeep fills in")
     try:
         plain: dict[str, Any] = json.loads(json.dumps(body, allow_nan=False))
     except (TypeError, ValueError):

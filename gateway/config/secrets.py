@@ -7,7 +7,11 @@ from typing import Any
 from agent.redaction import MASK, hide_known
 from gateway.config.schema import SECRET_MAPS, SECRET_NAMES
 
-_NAMES_A_SECRET = re.compile("key|token|secret|pass|auth|cookie|credential", re.IGNORECASE)
+_NAMES_A_SECRET = re.compile(
+    r"(?<!cache.)key(?!word|board)|token|secret(?!ar)|pass(?!age|enger)|auth(?!or(?!i[sz]))"
+    r"|cookie|credential",
+    re.IGNORECASE,
+)
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 

@@ -88,7 +88,8 @@ class Conversation:
 
     async def _options(self, model: str | None) -> AgentOptions:
         options = await self._agents.options(model)
-        return replace(options, reasoning_effort=self.choice.reasoning_effort)
+        effort = self.choice.reasoning_effort
+        return replace(options, model=options.model.with_effort(effort)) if effort else options
 
     async def _new_agent(self, options: AgentOptions, choices: ChatChoices | None = None) -> Agent:
         self.release()

@@ -12,6 +12,7 @@ from agent.events import Compacted, Event, Finished, Notice, Said, StepDone, Too
 from agent.history.repair import stub_result, unanswered_calls
 from agent.loop import reset_turn
 from agent.messages import Message, is_request, note
+from agent.nudges import is_nudge
 from agent.providers.errors import ProviderError
 from agent.redaction import hide_known
 from gateway.conversation.conversation import Conversation
@@ -80,7 +81,7 @@ class Turn:
         await approvals.withdraw(self.database, self.conversation.id)
         ending = self._stub_results()
         last = transcript.messages[-1]
-        if ending or last["role"] == "tool" or is_request(last):
+        if ending or last["role"] == "tool" or is_request(last) or is_nudge(last):
             ending.append(note("assistant", f"[This turn ended early: {reason}.]"))
         await self._end(ending, reply)
 

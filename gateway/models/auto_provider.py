@@ -1,7 +1,7 @@
 """The provider that `provider: auto` stands for."""
 
 from agent.providers.endpoint import APP_SERVER
-from agent.providers.servers import PROVIDERS, Server
+from agent.providers.servers import PROVIDERS, Server, find_server
 from gateway.config.home import Config
 from gateway.config.models import ModelEntry
 from gateway.config.problems import ConfigError
@@ -26,6 +26,9 @@ def choose_provider(config: Config, section: str, entry: ModelEntry, model: str)
         candidates = [
             row for row in PROVIDERS.values() if row.base_url and row.is_at(entry.base_url)
         ]
+        server = find_server("custom", entry.base_url)
+        if server.domains and server.key_variable in config.keys:
+            return "custom"  # That finds the key by the host.
         # A key in the environment goes only to a server that stands in for the key's provider.
         if section == "model" and not entry.api_key:
             candidates += [row for row in (owners if model else usable) if row.relayed]

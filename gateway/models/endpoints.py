@@ -21,6 +21,14 @@ def main_endpoint(config: Config) -> Endpoint:
     return _named_endpoint(config, model.default) or _build(config, "model", model, model.default)
 
 
+def ignored_settings(config: Config) -> list[str]:
+    """What is set under `model` in vain, because `model.default` is a named model."""
+    model = config.settings.model
+    if (model.default or "").lower() not in config.settings.models:
+        return []
+    return [name for name in ModelEntry.model_fields if name in model.model_fields_set]
+
+
 def chosen_endpoint(config: Config, main: Endpoint, choice: str) -> Endpoint:
     """The endpoint that /model or a fallback names: a named model, `model` or `provider:model`."""
     if named := _named_endpoint(config, choice):

@@ -13,20 +13,26 @@ from agent.context.options import AgentOptions
 from agent.engines.registry import EngineSpec
 from agent.providers import embedded
 from agent.providers.endpoint import APP_SERVER, Endpoint
-from agent.providers.errors import ProviderError
+from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.listing import with_default_model
 from agent.providers.model import Model
 from agent.providers.pricing import Payer, Spend, price
-from agent.providers.windows import CAUTIOUS_WINDOW, ModelLimits, discover
+from agent.providers.windows import CAUTIOUS_WINDOW, ModelLimits, discover, provisional_limits
 from agent.providers.wire import Usage
 from gateway.config.home import Config
 from gateway.config.problems import ConfigError
 from gateway.models.choices import check_name
-from gateway.models.endpoints import chosen_endpoint, main_endpoint, summary_endpoint
+from gateway.models.endpoints import (
+    chosen_endpoint,
+    ignored_settings,
+    main_endpoint,
+    summary_endpoint,
+)
 from gateway.plugins.engines import selected_engine
 
 Say = Callable[[str], None]
 
+_UNREACHABLE = (ErrorKind.TRANSIENT, ErrorKind.UNTRUSTED)
 _MIN_SUMMARISER_WINDOW = 64_000
 
 
@@ -51,7 +57,12 @@ class ModelRegistry:
         """Look up the configured models, so that a mistake in the settings shows at once."""
         main = main_endpoint(config)
         models = cls(config, clock, say, main, await selected_engine(config, say))
-        models._check_summariser(await models.options())
+        options = await models.options()
+        models._check_summariser(options)
+        if models._summary not in (None, main) and not options.summary_model:
+            say("The summary model cannot be reached. Until it can, chats write their own.")
+        for name in ignored_settings(config):
+            say(f"`model.{name}` is ignored, as `model.default` is a named model. Move it there.")
         for choice in [*config.settings.model.fallbacks, *config.settings.models]:
             chosen_endpoint(config, main, choice)  # A missing key should show now.
         if main.api_mode == APP_SERVER:
@@ -84,17 +95,24 @@ class ModelRegistry:
         """What a chat runs under, given its /model choice."""
         settings = self._config.settings
         endpoint = self._endpoint(choice)
-        separate = self._summary if self._summary != endpoint else None
         return AgentOptions(
             model=await self._model(endpoint),
             policy=settings.compression,
-            summary_model=await self._model(separate) if separate else None,
+            summary_model=await self._summary_model() if self._summary != endpoint else None,
             cache_ttl=settings.prompt_caching.cache_ttl,
             clock=self._clock,
             recall=settings.memory.recall,
             limits=settings.limits,
             builtin=self.engine.builtin,
         )
+
+    async def _summary_model(self) -> Model | None:
+        """The separate summary model. Until its server has told its window, chats do without it."""
+        model = await self._model(self._summary) if self._summary else None
+        is_unknown = (
+            model and model.limits.provisional and model.limits.source == "cautious default"
+        )
+        return None if is_unknown else model
 
     async def _model(self, endpoint: Endpoint) -> Model:
         known = self._models.get(endpoint)
@@ -116,9 +134,12 @@ class ModelRegistry:
         is_summariser = endpoint == self._summary
         try:
             endpoint = await with_default_model(endpoint)
-        except ProviderError:
-            if not endpoint.model:  # Otherwise the table's default stands in during the outage.
+        except ProviderError as error:
+            can_wait = endpoint != self._main or self._config.settings.model.fallbacks
+            if not (endpoint.model or (can_wait and error.kind in _UNREACHABLE)):
                 raise
+            # The table's default, or no name at all, stands in until the server answers.
+            return known or self._connect(endpoint, await provisional_limits(endpoint))
         limits = await self._limits(endpoint, is_summariser)
         if known and (known.endpoint, known.limits) == (endpoint, limits):
             return known

@@ -89,14 +89,19 @@ class Trial:
     @property
     def notices(self) -> list[str]:
         """All that a chat would have been told, but for what `try_tools` has reported."""
-        texts = [*self._told, *self._model.notices.values()]
-        if separate := self._options.summary_model:
-            texts += separate.notices.values()
-        return [text for text in dict.fromkeys(texts) if text != self._no_tools_notice]
+        return [text for text in self._all_notices() if text != self._no_tools_notice]
+
+    def _all_notices(self) -> list[str]:
+        """Those that were told, which may go on to give a cause, and then any others."""
+        models = filter(None, [self._model, self._options.summary_model])
+        known = [text for model in models for text in model.notices.values()]
+        untold = [text for text in known if not any(text in told for told in self._told)]
+        return list(dict.fromkeys([*self._told, *untold]))
 
     @property
     def _no_tools_notice(self) -> str:
-        return self._model.notices.get(f"{self._model.name} {NO_TOOLS}", "")
+        known = self._model.notices.get(f"{self._model.name} {NO_TOOLS}")
+        return next((text for text in self._all_notices() if known and known in text), "")
 
     async def try_reply(self) -> Finding:
         """Ask for a few words. Without those nothing else is worth trying, so failure is raised."""

@@ -27,7 +27,11 @@ ORDINARY = [
     "Models wrap it in <think> and </think> tags.",
     "It ends at </think>, and the answer follows.",
     "Use <think>...</think> around it.",
-    "The <tool_call> tag holds JSON.",
+    "Strip everything up to </think>\nThat is all.",
+    "<think> is a tag that Qwen uses.",
+    "Example:\n\n    <think>\n    Hm.\n    </think>\n\nDone.",
+    "The <tool_call> tag (which Qwen uses) holds JSON.",
+    "They wrap each call in <tool_call></tool_call> tags.",
     f"```\n<tool_call>{CALL}</tool_call>\n```",
     '{"name": "Ada", "age": 36}',
     '{"name": "remind", "description": "Sets one.", "parameters": {}}',
@@ -66,6 +70,12 @@ async def test_a_model_whose_template_opens_the_tag_is_recognised_from_its_first
     await connected.complete(request)
     assert [event async for event in connected.stream(request)][:-1] == [TextDelta("It is 12.")]
     assert (await connected.complete(request)).text == ""
+
+
+async def test_one_stray_closing_tag_costs_no_later_reply_its_text(model):
+    model.script = [UNOPENED[0], Say("Six and", cut_off=True)]
+    connected, request = connect(model), Request([user("6+6")])
+    assert [(await connected.complete(request)).text for _ in "ab"] == ["It is 12.", "Six and"]
 
 
 @pytest.mark.parametrize("text", ORDINARY)

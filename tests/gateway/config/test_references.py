@@ -127,3 +127,12 @@ def test_an_import_brings_the_variables_that_its_settings_need(home, tmp_path):
     assert (model.extra_headers, model.extra_body) == ({"X-A": "it's #1 \\n"}, {"a": {"b": 1}})
     assert model.reasoning_effort == "high" and home.read_env().keys() == {"MY_KEY", "N", "ODD"}
     assert "their-own-key" not in said + home.config_file.read_text()
+
+
+def test_names_that_only_resemble_a_secrets_are_not_masked(home, monkeypatch):
+    monkeypatch.setenv("AUTHOR", "Ursula Le Guin")
+    home.config_file.write_text(
+        "chat: {persona: 'You help ${AUTHOR}.'}\nmodel: {extra_body: {prompt_cache_key: the-family}}"
+    )
+    home.load()
+    assert hide_known("Ursula Le Guin, the-family") == "Ursula Le Guin, the-family"

@@ -44,14 +44,15 @@ async def test_it_arrives_though_the_turn_then_fails_or_reaches_its_limit(home, 
 
 
 async def test_it_arrives_once_across_a_restart_in_mid_turn(home, model):
-    model.script = [Say("Seven minutes.", LIST), lambda seen: asyncio.Event().wait(), "Done."]
+    answer = "Seven minutes."
+    model.script = [Say(answer, LIST), lambda seen: asyncio.Event().wait(), answer]
     config = configure(home, model)
     async with open_desk(config) as before:
         await before.post("How long?")
         await until(lambda: len(model.requests) == 2 and before.sent)
     async with open_desk(config) as after:
-        await after.ask("and?")
-    assert [*before.sent, *after.sent][:2] == ["Seven minutes.", "Done."]
+        await after.ask("/title")
+    assert len(model.requests) == 3 and [*before.sent, *after.sent][:-1] == [answer]
 
 
 async def test_in_a_group_it_takes_the_previews_place(model, telegram, running, brisk):
@@ -101,6 +102,22 @@ async def test_a_call_amid_prose_is_asked_for_again_and_never_posted(home, model
     assert not (home.workspace(1) / "a.txt").exists()
 
 
+async def test_an_example_of_a_call_is_posted_once_the_model_stands_by_it(home, model):
+    model.otherwise = example = 'So: <tool_call>{"name": "f", "arguments": {}}</tool_call> See?'
+    async with open_desk(configure(home, model)) as desk:
+        assert await desk.ask("show me") == example
+
+
+async def test_stopping_a_turn_that_was_asked_again_leaves_no_live_instruction(home, model):
+    model.script = ["", lambda seen: asyncio.Event().wait()]
+    async with open_desk(configure(home, model)) as desk:
+        await desk.post("delete everything")
+        await until(lambda: len(model.requests) == 2)
+        await desk.ask("/stop")
+        await desk.ask("hello")
+    assert "ended early" in model.turns[-1].blocks[-2].text
+
+
 @every_route
 async def test_an_empty_reply_is_asked_for_once_more_and_the_prefix_holds(home, model, provider):
     model.thinks = True
@@ -141,6 +158,34 @@ async def test_a_refused_turn_leaves_the_view_and_the_next_one_works(
     reason = "content management policy" if as_error else "declined"
     assert ("malware" if (provider, as_error) == ("anthropic", False) else reason) in told
     assert "my name is Ada" in model.turns[-1].text and model.refused == []
+
+
+async def test_an_earlier_turn_that_failed_goes_only_if_the_refusals_go_on(home, model):
+    model.script = [
+        services.fail(400, "No."),
+        Say(refuses=True),
+        "Fine.",
+        services.fail(400, "No."),
+    ]
+    async with open_desk(configure(home, model)) as desk:
+        for text in ("locker 4711", "something bad", "ok", "about anthrax"):
+            await desk.ask(text)
+        assert "locker 4711" in model.turns[-1].text
+        model.rules = [services.filters("anthrax")]
+        for text in "ab":
+            assert "content management policy" in await desk.ask(text)
+        assert await desk.ask("c") == "re: c"
+
+
+async def test_retry_and_undo_after_a_refusal_spare_the_exchange_before_it(home, model):
+    model.rules = [services.filters("anthrax")]
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("my name is Ada")
+        await desk.ask("about anthrax")
+        assert "Send it again" in await desk.ask("/retry")
+        assert "refused message is gone" in await desk.ask("/undo")
+        assert "my name is Ada" in await desk.ask("/undo")
+    assert len(model.turns) == 1
 
 
 async def test_a_refused_tool_result_leaves_too_and_the_model_knows_what_ran(home, model):

@@ -67,6 +67,12 @@ async def test_azure_takes_its_resources_address_and_its_own_header(home, model)
         ("{default: gemini-9}", "OPENAI_API_KEY=o\nGEMINI_API_KEY=g", "gemini", "g"),
         ("{api_key: gsk_1}", "", "groq", "gsk_1"),
         ("{base_url: 'https://api.deepseek.com'}", "DEEPSEEK_API_KEY=d", "deepseek", "d"),
+        (
+            "{base_url: 'https://x.openai.azure.com', default: gpt-5}",
+            "OPENAI_API_KEY=o\nAZURE_OPENAI_API_KEY=z",
+            "custom",
+            "z",
+        ),
         ("{provider: LM Studio}", "", "lmstudio", ""),
         ("{base_url: 'http://localhost:11434'}", "GROQ_API_KEY=g", "custom", ""),
         ("{base_url: 'http://gpu:1', default: deepseek-r1}", "DEEPSEEK_API_KEY=d", "custom", ""),

@@ -87,6 +87,31 @@ async def test_a_refused_setting_is_dropped_with_one_notice_and_the_others_stay(
     assert {"temperature", "reasoning_effort", "top_k"} - model.turns[-1].body.keys() == {field}
 
 
+async def test_an_error_that_quotes_one_chat_is_not_shown_in_another(home, model):
+    model.rules = [services.refuses_field("temperature", "No temperature for 'my salary'.")]
+    async with tuned(home, model, temperature=0.3) as desk:
+        await desk.ask("my salary")
+        await desk.ask("hi", chat="b")
+    ours, _, theirs, _ = desk.sent
+    assert "my salary" in ours and "temperature" in theirs and "salary" not in theirs
+
+
+async def test_what_is_refused_beside_one_chats_reasoning_is_still_sent_in_others(home, model):
+    async with tuned(home, model, temperature=0.3) as desk:
+        await desk.ask("/reasoning high")
+        model.script = [services.fail(400, "`temperature` has to be 1 when thinking is on.")]
+        await desk.ask("a")
+        await desk.ask("b", chat="b")
+    assert [seen.body.get("temperature") for seen in model.turns] == [0.3, None, 0.3]
+
+
+async def test_a_high_effort_is_not_spent_on_reading_for_facts(home, model):
+    async with tuned(home, model, reasoning_effort="xhigh") as desk:
+        await desk.ask("I have a cat")
+        await desk.ask("/new")
+    assert [seen.body.get("reasoning_effort") for seen in model.requests] == ["xhigh", None]
+
+
 async def test_a_refusal_that_names_nothing_drops_settings_only_if_that_helps(home, model):
     model.script = [services.fail(400, "Bad request.")] * 2
     async with tuned(home, model, temperature=0.3) as desk:
@@ -279,3 +304,17 @@ async def test_a_named_model_that_is_down_does_not_hold_up_the_start(home, model
     async with open_desk(config) as desk:
         assert "Check that the server is up" in await desk.ask("/model home")
         assert await desk.ask("hi") == "re: hi"
+
+
+@pytest.mark.parametrize("role", ["main", "summariser"])
+async def test_a_server_that_is_down_at_the_start_is_done_without(home, model, role):
+    async with FakeModel() as gone:
+        pass
+    models = {"home": {"provider": "ollama", "base_url": gone.url}, "away": {"base_url": model.url}}
+    main = {"default": "home", "fallbacks": ["away"]} if role == "main" else {}
+    summary = {"compression": {"model": "home"}} if role == "summariser" else {}
+    config = configure(home, model, models=models, model_settings=main, auxiliary=summary)
+    async with open_desk(config) as desk:
+        assert await desk.ask("hi") == "re: hi"
+    said = "`model.base_url` is ignored" if role == "main" else "summary model cannot be reached"
+    assert said in " ".join(desk.banner)
