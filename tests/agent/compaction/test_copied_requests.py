@@ -43,6 +43,7 @@ class SmallModel:
     "copy",
     [
         Reply(BLANK_FORM),
+        Reply(f"{BLANK_FORM}\n\n{BLANK_FORM[:-10]}", stop="length"),
         Reply(f"<earlier-notes>\n{BLANK_FORM}\n</earlier-notes>"),
         Reply("## Goal\nA trip.\n\n<transcript>\nUSER: Where shall we stay?\n</transcript>"),
         Reply(ADVICE),
