@@ -45,7 +45,8 @@ def finish_turn(reply: Reply, said: str = "") -> Finished:
     tool call, and then repeat it or have nothing to add.
     """
     answer = text_of(reply.message).strip()
-    new = "" if answer == said else answer
+    is_repeat = said and f"{answer}\n\n".startswith(f"{said}\n\n")
+    new = answer.removeprefix(said).strip() if is_repeat else answer
     text = "\n\n".join(filter(None, [new, _CUT_OFF if reply.stop == "length" else ""]))
     if not (text or said):
         text = _EMPTY

@@ -34,7 +34,7 @@ from agent.history.reasoning import strip_reasoning
 from agent.history.repair import repair, unanswered_calls
 from agent.interface import finish_turn
 from agent.messages import Message, ToolCall, calls_of, is_checkpoint, is_request, note, text_of
-from agent.nudges import nudge_for, without_failed_call
+from agent.nudges import nudge_for, without_failed_call, words_beside_failed_call
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.wire import Reply, Usage
 from agent.session.loop_guard import LoopGuard
@@ -128,6 +128,7 @@ class LoopAgent:
                     if isinstance(event, Reply):
                         reply = event
                     else:
+                        said = event.text if isinstance(event, Said) else said
                         yield event
             if finished := await self._end_after(reply, said):
                 reset_turn(self._transcript)
@@ -188,7 +189,8 @@ class LoopAgent:
             nudge = nudge_for(reply, self.context.schemas)
             if is_last_try or not nudge:
                 break
-            yield TextWithdrawn()
+            words = words_beside_failed_call(reply, self.context.schemas)
+            yield Said(words) if words else TextWithdrawn()
             await self._transcript.append(*nudge)
         yield without_failed_call(reply, self.context.schemas)
 
@@ -244,11 +246,20 @@ class LoopAgent:
             case ErrorKind.REASONING if strip_reasoning(messages) != messages:
                 await rewrite_view(self.context, strip_reasoning(messages))
                 return await self.prepare()
+            case ErrorKind.OVERFLOW if self._fits_with_shorter_reply(error):
+                return None
             case ErrorKind.OVERFLOW:
                 outcome = await self.scheduler.after_overflow(error)
                 if isinstance(outcome, Compacted):
                     return outcome
         raise error
+
+    def _fits_with_shorter_reply(self, error: ProviderError) -> bool:
+        """Learn the window that the error states, and say whether only the reply was too long."""
+        asked = self.context.request().max_tokens
+        self.context.note_overflow(error)
+        is_shorter = self.context.request().max_tokens < asked
+        return is_shorter and self.context.tokens < self.context.budget.trigger
 
     # The tools
 

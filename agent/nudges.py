@@ -12,6 +12,11 @@ _WAS_TEXT = (
     "[You wrote a tool call as text, so nothing ran and the user saw nothing. Make a real call to "
     "one of your tools. If the text was meant for the user, send it again.]"
 )
+_WAS_PARTLY_TEXT = (
+    "[You wrote a tool call as text, so nothing ran. The user has been sent your other words. "
+    "Make a real call to one of your tools now.]"
+)
+_NUDGES = (_WAS_EMPTY, _WAS_TEXT, _WAS_PARTLY_TEXT)
 _DID_NOT_RUN = "[The model wrote a tool call as text, so it did not run.]"
 
 
@@ -22,12 +27,20 @@ def nudge_for(reply: Reply, tools: Sequence[Json]) -> list[Message]:
     if not reply.text.strip():
         return [note("assistant", "…"), note("user", _WAS_EMPTY)]
     if tools and is_failed_call(reply.text, tools):
-        return [note("assistant", text_of(reply.message)), note("user", _WAS_TEXT)]
+        told = _WAS_PARTLY_TEXT if words_beside_failed_call(reply, tools) else _WAS_TEXT
+        return [note("assistant", text_of(reply.message)), note("user", told)]
     return []
 
 
+def words_beside_failed_call(reply: Reply, tools: Sequence[Json]) -> str:
+    """What a reply says to the user, apart from a call that is marked up in its text."""
+    text = text_of(reply.message)
+    words = strip_calls(text, tools)
+    return "" if words == text else words.strip()
+
+
 def is_nudge(message: Message) -> bool:
-    return message.get("origin") == "note" and text_of(message) in (_WAS_EMPTY, _WAS_TEXT)
+    return message.get("origin") == "note" and text_of(message) in _NUDGES
 
 
 def without_failed_call(reply: Reply, tools: Sequence[Json]) -> Reply:

@@ -17,7 +17,9 @@ reword_cures(
         ),
         Cure.COMPACT: "Send /compress.",
         Cure.COMPACT_OR_RESTART: "Send /compress to shorten it or /new to start afresh.",
-        Cure.LEAVE_BEHIND: "If the next one is refused too, try /undo, /new or another /model.",
+        Cure.LEAVE_BEHIND: (
+            "If the next one is refused too, try /undo, /unpin, /new or another /model."
+        ),
         Cure.SPLIT_TASK: "If the task is large, try it in smaller parts, or with a larger /model.",
     }
 )

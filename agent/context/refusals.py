@@ -30,13 +30,14 @@ async def withdraw_turn(context: Context) -> None:
     if any(map(is_refusal_note, messages[max(start - 2, 0) : start])):
         start = _after_last(messages[:start], _is_answer)
     kept = repair([*messages[:start], *filter(_stays, messages[start:])])
-    left_out: Message = {**note("user", _describe(messages[start:])), "refused": True}
+    request = max((message["id"] for message in turn if is_request(message)), default=0)
+    left_out: Message = {**note("user", _describe(messages[start:])), "withdrawn": request}
     await rewrite_view(context, [*kept, left_out])
 
 
 def is_refusal_note(message: Message) -> bool:
     """Whether this stands in the view in place of a refused turn."""
-    return message.get("origin") == "note" and "refused" in message
+    return "withdrawn" in message
 
 
 def _start_of_turn(messages: Sequence[Message]) -> int:

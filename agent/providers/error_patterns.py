@@ -11,6 +11,10 @@ AUTH = _any_of(
     r"(incorrect|missing|valid)[ _](x-)?api[ _-]?key",
     r"api[ _]key[ _](is )?(not valid|invalid|expired)|authentication_error|permission_error",
 )
+DENIED = _any_of(
+    r"(organi[sz]ation|account)[ _](has been |is |must be )?(disabled|restricted|suspended|verif)",
+    r"location is not supported|unsupported_country",
+)
 WORKSPACE = _any_of(r"anthropic-workspace-id")
 QUOTA = _any_of(
     r"insufficient[_ ](user_)?(quota|balance|credit|fund)|spend(ing)?[_ ]limit",
@@ -23,7 +27,7 @@ NOT_FOUND = _any_of(
     r"not a valid model|(unknown|unsupported)[_ ]model|no such model|supported API model names",
     r"\bmodels?\b\W{1,3}(\S{1,100} )?((does |is |was )?not (exist|found)|is no longer)",
     r"\bmodels?\b\W{1,3}(\S{1,100} )?(has been|was|is) (decommissioned|deprecated|retired|shut)",
-    r"model is not supported when using Codex|model_not_supported",
+    r"model is not supported when using Codex|model_not_supported|No models loaded",
 )
 FILTERED = _any_of(
     r"content[_ ](filter(?!_results?\b)|policy|management policy|moderation)|policy_?violation",
@@ -32,6 +36,7 @@ FILTERED = _any_of(
     r"Content Exists Risk|data_inspection_failed|inappropriate content|considered high risk",
     r'unsafe or sensitive|"code": "1301"|PROHIBITED_CONTENT|moderation_blocked',
     r"(cyber|bio)_policy|for safety reasons|by (our|the) safety system|new_sensitive",
+    r"guardrail|censorship|prompt injection",
 )
 OUT_OF_ORDER = _any_of(r"temporarily|unavailable|timed out")  # The filter itself may be.
 NO_TOOLS = _any_of(
@@ -62,6 +67,7 @@ OVERFLOW = _any_of(
     r"input token count.{0,20} exceeds|prompt token count of \d+ exceeds",
     r"context[ _](window|length)[ _](is |was )?exceed|exceeded model token limit",
     r"reduce the length of the messages|Range of input length",
+    r"tokens \+ `max_new_tokens`|too many tokens(?!, please wait)|context window limit",
 )
 REASONING = _any_of(
     r"bound to a different conversation|invalid.{0,12}signature|signature.{0,30}(invalid|required)",
@@ -91,6 +97,9 @@ WINDOW = _any_of(
     r"sequence length is greater than (\d+)",
     r"model token limit: (\d+)",
     r"while limit is (\d+)",
+    r"`max_new_tokens` must be <= (\d+)",
+    r"prompt cannot exceed (\d+)",
+    r"context window limit \((\d+)",
     r"input length should be \[1, (\d+)\]",
 )
 PROMPT = _any_of(
@@ -101,10 +110,12 @@ PROMPT = _any_of(
     r"input token count \((\d+)",
     r"context limit: (\d+) \+",
     r"Prompt contains (\d+)",
+    r"Given: (\d+) `inputs`",
 )
 MAX_OUTPUT = _any_of(
     r"tokens: \d+ > (\d+)", r"at most (\d+)", r"\[1, (\d+)\]", r"or equal to `?(\d+)"
 )
+OUTPUT_PER_MINUTE = _any_of(r"of (\d+) output tokens per minute")
 AFFORDABLE = _any_of(r"can only afford (\d+)")
 
 # A plan's allowance for one minute, and how much of it the request would take.

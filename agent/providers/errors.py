@@ -31,6 +31,7 @@ class ErrorKind(Enum):
     COMPACTION = auto()  # The server will not compact for us.
     FILTERED = auto()  # A content filter has refused the prompt or the reply.
     AUTH = auto()  # The key or the login was refused.
+    DENIED = auto()  # The key is good, but its account or its region is not served.
     QUOTA = auto()  # The credit or the spending limit is used up.
     NOT_FOUND = auto()  # There is no such model, or no such address.
     UNTRUSTED = auto()  # The server's certificate does not check out.
@@ -41,6 +42,7 @@ class ErrorKind(Enum):
 OUTAGES = (
     ErrorKind.TRANSIENT,
     ErrorKind.AUTH,
+    ErrorKind.DENIED,
     ErrorKind.QUOTA,
     ErrorKind.NOT_FOUND,
     ErrorKind.UNTRUSTED,
@@ -79,6 +81,7 @@ class ProviderError(ThreadkeepError):
 
 _CURES: dict[ErrorKind, Cure | str] = {
     ErrorKind.AUTH: Cure.CHECK_KEY,
+    ErrorKind.DENIED: "Take that up with the provider, or choose another.",
     ErrorKind.QUOTA: "Check the account's credit and spending limit.",
     ErrorKind.NOT_FOUND: Cure.CHECK_MODEL,
     ErrorKind.BAD_CALL: "The model keeps writing broken tool calls. Ask again in other words.",
@@ -129,6 +132,7 @@ def _decide_kind(status: int | None, text: str, should_retry: str | None) -> Err
         (ErrorKind.OVERFLOW, is_over_allowance),
         (ErrorKind.QUOTA, status == 402 or patterns.QUOTA.search(text)),
         (ErrorKind.FILTERED, may_be_filtered and patterns.FILTERED.search(text)),
+        (ErrorKind.DENIED, status in (400, 403) and patterns.DENIED.search(text)),
         (ErrorKind.NOT_FOUND, status in (None, 400, 403, 422) and patterns.NOT_FOUND.search(text)),
         (ErrorKind.AUTH, status in (401, 403) or patterns.WORKSPACE.search(text)),
         (ErrorKind.AUTH, is_bad_request and patterns.AUTH.search(text)),
@@ -170,6 +174,8 @@ def _add_figures(error: ProviderError, text: str) -> None:
     per_minute = patterns.PER_MINUTE.search(text)
     if error.kind is ErrorKind.QUOTA:
         error.max_output = _find_number(patterns.AFFORDABLE, text)
+    elif error.kind is ErrorKind.TRANSIENT:
+        error.max_output = _find_number(patterns.OUTPUT_PER_MINUTE, text)
     elif error.kind is ErrorKind.OUTPUT_CAP and per_minute:
         error.max_output = int(per_minute["limit"])
     elif error.kind is ErrorKind.OVERFLOW and per_minute:

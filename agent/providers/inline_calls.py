@@ -33,6 +33,10 @@ _NAME_FIRST = re.compile(r"(?:<function=([\w.-]+)>|([\w.-]+)\[ARGS\])\s*")
 _PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
 _END_OF_FUNCTION = re.compile(r"(?:\s*</function>)?")
 _FENCED = re.compile(r"```(?:json|tool_\w+)?\n([\[{].*)\n```", re.DOTALL)
+# A line that begins a call with no marker: in JSON, or as Llama writes it in Python.
+_BARE_CALL = re.compile(
+    r'^\[?\{\s{0,9}"name": ?"([\w.-]+)",\s{0,9}"(?:arguments|parameters)"|\A\[(\w+)\(', re.MULTILINE
+)
 _MAX_CHARS_TO_NAME = 120  # From a marker to the end of the tool's name.
 _NAME_KEYS = {"name", "tool", "function"}
 _ARGUMENT_KEYS = {"arguments", "parameters", "args", "input"}
@@ -49,12 +53,13 @@ def read_calls(text: str, tools: Sequence[Json]) -> list[ToolCall]:
 
 def is_failed_call(text: str, tools: Sequence[Json]) -> bool:
     """Whether a text that `read_calls` did not accept was probably meant as a call."""
-    if _MARKER.search(blank_code(text)) or _parse(text):
+    blanked = blank_code(text)
+    if _MARKER.search(blanked) or _parse(text):
         return True
-    fenced = _FENCED.fullmatch(text.strip())
-    start = re.match(r'[\s\[]*\{\s*"name":\s*"([\w.-]+)",\s*"(arguments|parameters)"', text)
-    names = {tool["name"] for tool in tools}
-    return bool(read_calls(fenced[1], tools) if fenced else start and start[1] in names)
+    if fenced := _FENCED.fullmatch(text.strip()):
+        return bool(read_calls(fenced[1], tools))
+    names = {match[1] or match[2] for match in _BARE_CALL.finditer(blanked)}
+    return any(tool["name"] in names for tool in tools)
 
 
 def before_call(text: str) -> str:

@@ -7,6 +7,8 @@ _NAMES = ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think")
 TAGS = {f"<{name}>": f"</{name}>" for name in _NAMES} | {
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
 }
 OPEN, CLOSE = "<think>", "</think>"
 
@@ -16,10 +18,11 @@ _CODE = re.compile(
       | (?<!`)(?P<ticks>`{1,3})(?!`)[^\n]{1,500}?(?<!`)(?P=ticks)(?!`)""",
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
-# A tag that stands in a sentence as a word does is being talked about.
+# Thinking begins and ends where a line or a sentence does. Elsewhere a tag is being talked about.
 _TAG_IN_USE = re.compile(
-    r"""<think>(?=[\w\n]) | ^<think>(?![ ][a-z])
-      | (?<![ "'(“«/])</think> | (?<=[.!?。][ ])</think> | (?<=[ ])</think>(?=\w)""",
+    r"""(?:^|(?<=[.!?。！？]))[ ]?(?:<think>(?![ ][a-z])|</think>)
+      | <think>(?=\n)
+      | (?<=[\w)…])</think>(?![\u3040-\u9fff,.;:]|[ ][a-z])""",
     re.VERBOSE | re.MULTILINE,
 )
 _GOES_ON_AS_SENTENCE = re.compile(r" [a-z]")
@@ -44,12 +47,13 @@ def strip_thinking(text: str) -> str:
     """
     answer = text
     if lacks_opening_tag(text):
-        answer = OPEN + text[_tags_in_use(text)[0].start() :]
+        answer = text[_tags_in_use(text)[0].end() :].lstrip()
     while tag := opening_tag(answer.lstrip()):
-        thinking, closed, rest = answer.lstrip().removeprefix(tag).partition(TAGS[tag])
-        if not closed and _GOES_ON_AS_SENTENCE.match(thinking):
+        thinking = answer.lstrip().removeprefix(tag)
+        end = _find_end(thinking, TAGS[tag])
+        if end is None and _GOES_ON_AS_SENTENCE.match(thinking):
             break
-        answer = rest.lstrip()
+        answer = "" if end is None else thinking[end:].lstrip()
     return _strip_later_blocks(answer)
 
 
@@ -58,7 +62,17 @@ def lacks_opening_tag(text: str) -> bool:
     if CLOSE not in text or opening_tag(text.lstrip()):
         return False
     first = next(iter(_tags_in_use(text)), None)
-    return bool(first and first[0] == CLOSE and OPEN not in blank_code(text)[: first.start()])
+    if first is None or CLOSE not in first[0]:
+        return False
+    own_line = text[text.rfind("\n", 0, first.start()) + 1 : first.start()]
+    return OPEN not in own_line
+
+
+def _find_end(text: str, closing_tag: str, start: int = 0) -> int | None:
+    """Where the first closing tag ends that is not quoted in backticks."""
+    tag = re.escape(closing_tag)
+    found = re.compile(f"(?<!`){tag}|{tag}(?!`)").search(text, start)
+    return found.end() if found else None
 
 
 def _tags_in_use(text: str) -> list[re.Match[str]]:
@@ -69,11 +83,11 @@ def _strip_later_blocks(text: str) -> str:
     kept = []
     position = 0
     for tag in _tags_in_use(text):
-        if tag[0] == CLOSE or tag.start() < position:
+        if OPEN not in tag[0] or tag.start() < position:
             continue
-        end = text.find(CLOSE, tag.end())
-        if end < 0:
+        end = _find_end(text, CLOSE, tag.end())
+        if end is None:
             break
-        kept.append(text[position : tag.start()])
-        position = end + len(CLOSE)
+        kept.append(text[position : tag.end() - len(OPEN)])
+        position = end
     return "".join([*kept, text[position:]])

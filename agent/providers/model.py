@@ -187,10 +187,10 @@ class Model:
         self, request: Request, workarounds: Workarounds, error: ProviderError
     ) -> tuple[Request, Workarounds] | None:
         """What to try next if the error calls for another request, and not for the same again."""
-        if max_tokens := self._caps.lower(request.max_tokens, error):
-            return replace(request, max_tokens=max_tokens), workarounds
-        more = workarounds.after(error, workarounds.apply(request), self.endpoint)
-        return (request, more) if more else None
+        if more := workarounds.after(error, workarounds.apply(request), self.endpoint):
+            return request, more
+        max_tokens = self._caps.lower(request.max_tokens, error)
+        return (replace(request, max_tokens=max_tokens), workarounds) if max_tokens else None
 
     async def _prepare_retry(self, error: ProviderError, retries: int, seconds: float) -> float:
         """Return how long to wait before the next try. Raise the error if there should be none."""

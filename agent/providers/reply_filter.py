@@ -70,8 +70,9 @@ class StreamFilter:
         """Drop the thinking at the start, and return whether what is pending is plain text."""
         while True:
             if self._closing_tag:
-                _, closed, rest = self._pending.partition(self._closing_tag)
-                if not closed:
+                thinking, closed, rest = self._pending.partition(self._closing_tag)
+                self._holding = bool(closed) and thinking.endswith("`")  # It may be a quotation.
+                if self._holding or not closed:
                     self._pending = self._pending[-_LONGEST_TAG:]
                     return False
                 self._pending = rest

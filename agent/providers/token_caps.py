@@ -41,7 +41,7 @@ class TokenCaps:
             cap = self._fit_allowance(asked, error.allowance)
         elif error.kind is ErrorKind.QUOTA and error.max_output:
             cap = self._fit_credit(error.max_output)
-        elif error.kind is ErrorKind.OUTPUT_CAP:
+        elif error.kind is ErrorKind.OUTPUT_CAP or asked > (error.max_output or asked):
             cap = self._fit_output_limit(asked, error)
         else:
             return None

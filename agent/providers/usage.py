@@ -18,8 +18,8 @@ def read_usage(report: Json) -> Usage:
     """
     prompt = as_count(report.get("prompt_tokens") or report.get("input_tokens"))
     output = as_count(report.get("completion_tokens") or report.get("output_tokens"))
-    of_prompt = report.get("prompt_tokens_details") or report.get("input_tokens_details") or {}
-    of_output = report.get("completion_tokens_details") or report.get("output_tokens_details") or {}
+    of_prompt = _details(report, "prompt_tokens_details", "input_tokens_details")
+    of_output = _details(report, "completion_tokens_details", "output_tokens_details")
     reasoning = as_count(of_output.get("reasoning_tokens"))
     if reasoning > output:
         output += reasoning
@@ -33,6 +33,10 @@ def read_usage(report: Json) -> Usage:
     )
     written = of_prompt.get("cache_write_tokens") or report.get("cache_creation_input_tokens")
     return Usage(prompt, output, as_count(read), as_count(written), read_dollars(report))
+
+
+def _details(report: Json, *names: str) -> Json:
+    return next((report[name] for name in names if isinstance(report.get(name), dict)), {})
 
 
 def read_dollars(report: Json) -> float | None:

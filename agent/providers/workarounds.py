@@ -1,14 +1,14 @@
 """Changing a request so that a server takes it, and remembering what it took."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from agent.history.without_tools import without_tools
 from agent.messages import Message
 from agent.providers.endpoint import Endpoint
-from agent.providers.error_patterns import BAD_SCHEMA, UNSUPPORTED
+from agent.providers.error_patterns import BAD_SCHEMA, OUTPUT_FIELD, UNSUPPORTED
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.tuning import Effort
 from agent.providers.windows import ModelLimits
@@ -46,6 +46,7 @@ class Workarounds:
 
     alternating: bool = False
     refused: Mapping[str, str] = field(default_factory=dict)
+    has_retried: bool = False  # One request has been sent again unchanged. This is not remembered.
 
     @classmethod
     def known(cls, endpoint: Endpoint, limits: ModelLimits) -> Self:
@@ -82,8 +83,14 @@ class Workarounds:
             found = {NO_TOOLS: _describe_no_tools(endpoint.model)}
         elif error.kind is ErrorKind.NO_SYSTEM and _NO_SYSTEM not in self.refused:
             found = {_NO_SYSTEM: ""}
+        elif error.kind is ErrorKind.OUTPUT_CAP:
+            limits = [_EXTRA + name for name in sent.extra_body if OUTPUT_FIELD.fullmatch(name)]
+            found = _blame_settings(limits, endpoint)
         elif error.kind is ErrorKind.REFUSED and error.complaint:
-            found = _blame_tool(error, sent) or _blame_fields(error, sent, endpoint)
+            found = _blame_tool(error, sent) or _blame_field(error, sent, endpoint)
+            if not found and _settings(sent) and not self.has_retried:  # It may be a passing fault.
+                return replace(self, has_retried=True)
+            found = found or _blame_settings(_settings(sent), endpoint)
         return replace(self, refused={**self.refused, **found}) if found else None
 
     def __or__(self, other: Self) -> Self:
@@ -119,8 +126,8 @@ def _blame_tool(error: ProviderError, sent: Request) -> dict[str, str]:
     return {}
 
 
-def _blame_fields(error: ProviderError, sent: Request, endpoint: Endpoint) -> dict[str, str]:
-    """The field or setting that the error names. If it names none, any setting may be to blame."""
+def _blame_field(error: ProviderError, sent: Request, endpoint: Endpoint) -> dict[str, str]:
+    """The field or setting that the error names, if any."""
     settings = _settings(sent)
     named = [thing for thing, pattern in settings.items() if pattern.search(error.complaint)]
     ours = _find_own_field(error.complaint, sent)
@@ -128,7 +135,11 @@ def _blame_fields(error: ProviderError, sent: Request, endpoint: Endpoint) -> di
         loses_limit = ours == "max_output_tokens" or sent.omit.issuperset({*_LIMIT_FIELDS} - {ours})
         is_missed = loses_limit and ours.startswith("max_") and endpoint.tuning.max_tokens
         return {ours: _describe_dropped("max_tokens", endpoint) if is_missed else ""}
-    return {thing: _describe_dropped(thing, endpoint) for thing in named[:1] or settings}
+    return _blame_settings(named[:1], endpoint)
+
+
+def _blame_settings(settings: Iterable[str], endpoint: Endpoint) -> dict[str, str]:
+    return {setting: _describe_dropped(setting, endpoint) for setting in settings}
 
 
 def _describe_dropped(setting: str, endpoint: Endpoint) -> str:

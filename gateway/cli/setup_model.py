@@ -39,7 +39,7 @@ from gateway.config.problems import ConfigError
 from gateway.config.references import variables_in
 from gateway.models.addresses import read_azure_address, read_server_address
 from gateway.models.auto_provider import NoModel
-from gateway.models.choices import SAY_OK
+from gateway.models.choices import SAY_OK, refuse_if_list_is_final
 from gateway.models.describe import pluralise
 from gateway.models.endpoints import main_endpoint
 from gateway.models.local_servers import (
@@ -281,6 +281,8 @@ async def _get_answer(endpoint: Endpoint) -> str:
     if cure and endpoint.is_default and not chat_names(await list_models(endpoint)):
         raise ConfigError(f"{endpoint.server.label} has no model to chat with. {cure}")
     endpoint = await with_default_model(endpoint)
+    if endpoint.provider == "lmstudio":
+        refuse_if_list_is_final(endpoint, await list_models(endpoint))
     await Model(endpoint, ModelLimits(CAUTIOUS_WINDOW)).complete(SAY_OK)
     return endpoint.model
 

@@ -25,12 +25,12 @@ async def model(invocation: Invocation, config: Config, models: ModelRegistry) -
         choice = from_short_name(choice, await list_choices(config.settings, await models.main()))
     if not choice or len(choice.split()) != 1 or len(choice) > _MAX_NAME_CHARS:
         return await _offer_models(invocation, config, models)
-    if choice.lower() == DEFAULT:
-        choice = None
-    else:
-        await models.check(choice, invocation.transcript)
-    context = (await invocation.conversation.switch_model(choice)).context
-    notices = [*trigger_notices(context, config), *_warn_of_compaction(context)]
+    is_default = choice.lower() == DEFAULT
+    doubt = "" if is_default else await models.check(choice, invocation.transcript)
+    context = (await invocation.conversation.switch_model(None if is_default else choice)).context
+    notices = filter(
+        None, [doubt, *trigger_notices(context, config), *_warn_of_compaction(context)]
+    )
     return "\n".join([*describe_model(context), *notices, await describe_rereading(context)])
 
 
@@ -46,6 +46,8 @@ async def _offer_models(invocation: Invocation, config: Config, models: ModelReg
         )
         for choice in await list_choices(config.settings, main)
     ]
+    if invocation.argument:
+        lines.insert(0, "That is no model's name, so nothing has changed.")
     return Post("\n".join([*lines, _HINT]), buttons=tuple(buttons))
 
 

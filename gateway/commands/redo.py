@@ -2,7 +2,7 @@
 
 from agent.context.edits import rewrite_view
 from agent.context.refusals import is_refusal_note
-from agent.messages import Message, is_by_person, is_request, text_of
+from agent.messages import Message, is_by_person, is_request, text_of, without
 from gateway.commands.invocation import Invocation
 
 _NOTHING = "There is no message to go back to since the last compaction or /new."
@@ -10,15 +10,23 @@ _MAX_SHOWN = 80
 
 
 async def retry(invocation: Invocation) -> str:
-    messages = invocation.transcript.messages
-    if not invocation.turn.item.stored:  # After a restart the new answer goes on where it stood.
-        if _last_refusal(messages) is not None:
-            return "The last message was refused, and has left the model's view. Send it again."
-        if (place := _last_request(messages)) is None:
-            return _NOTHING
-        await _cut(invocation, place + 1)
+    # After a restart the new answer goes on where it stood.
+    if not (invocation.turn.item.stored or await _go_back_to_request(invocation)):
+        return _NOTHING
     await invocation.turn.answer()
     return ""
+
+
+async def _go_back_to_request(invocation: Invocation) -> bool:
+    """Have the view end with the last request, which is put back if it was refused."""
+    messages = invocation.transcript.messages
+    if (place := _last_refusal(messages)) is not None:
+        if request := await invocation.transcript.read(messages[place]["withdrawn"]):
+            await _cut(invocation, place, without(request, "refused", "recalled"))
+        return request is not None
+    if (place := _last_request(messages)) is not None:
+        await _cut(invocation, place + 1)
+    return place is not None
 
 
 async def undo(invocation: Invocation) -> str:
@@ -54,9 +62,9 @@ def _last_refusal(messages: list[Message]) -> int | None:
     return None
 
 
-async def _cut(invocation: Invocation, place: int) -> None:
-    """Drop the view from that place on, except what others have said since."""
+async def _cut(invocation: Invocation, place: int, *instead: Message) -> None:
+    """Replace the view from that place on, except what others have said since."""
     context = await invocation.context()
     messages = context.transcript.messages
     overheard = [m for m in messages[place:] if m.get("origin") == "overheard"]
-    await rewrite_view(context, messages[:place] + overheard)
+    await rewrite_view(context, [*messages[:place], *instead, *overheard])

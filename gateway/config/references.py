@@ -24,8 +24,9 @@ _ESCAPE = "$${"
 _REFERENCE = re.compile(
     r"\$\$\{|\$\{(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<fallback>[^{}]*))?\}"
 )
+_PERSONA = ("chat", "persona")
 # Settings that are prose or are read by another program, where `${x}` may be meant as it stands.
-_FREE_TEXT = (("chat", "persona"), ("mcp_servers",))
+_FREE_TEXT = (_PERSONA, ("mcp_servers",))
 
 
 def variables_in(text: str) -> list[str]:
@@ -87,6 +88,9 @@ class References:
         if name in reserved:
             return found[0]
         value = os.environ.get(name, "").strip() or self._saved.get(name.upper())
+        if value and path == _PERSONA and names_a_secret(name):
+            self.warnings.append(f"`chat.persona` keeps ${{{name}}} as text: it may be a secret.")
+            return found[0]
         if value:
             self._filled.setdefault(path, []).append(f"${{{name}}}")
             if names_a_secret(name) and not value.isdigit():  # MAX_TOKENS is no secret.

@@ -143,6 +143,8 @@ def clean_secret(value: str) -> str:
     """The secret without space around it. Anything but printable ASCII inside is refused."""
     if not re.fullmatch(r"[!-~]+", value.strip()):
         raise ValueError("has a space or an unusual character in it. Paste it again")
+    if re.fullmatch(r"\$[A-Z][A-Z0-9]*(_[A-Z0-9]+)+", value.strip()):
+        raise ValueError("looks like a variable's name. Put that in braces: ${NAME}")
     return value.strip()
 
 

@@ -3,13 +3,20 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 
 from agent.compaction.summary import Summariser
 from agent.messages import note
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import ProviderError
 from agent.providers.families import successors
-from agent.providers.listing import chat_names, describe_alternatives, find_listed, list_models
+from agent.providers.listing import (
+    ListedModel,
+    chat_names,
+    describe_alternatives,
+    find_listed,
+    list_models,
+)
 from agent.providers.model import Model
 from agent.providers.pricing import Payer
 from agent.providers.wire import Request
@@ -53,17 +60,31 @@ def _short_name(choice: str) -> str:
     return f"#{hashlib.sha256(choice.encode()).hexdigest()[:8]}"
 
 
-async def check_name(model: Model, payer: Payer) -> None:
+def suggest_named(choice: str, settings: Settings) -> str:
+    """A question to add to a message, if the choice is nearly the name of a named model."""
+    close = get_close_matches(choice.lower(), settings.models, n=1, cutoff=0.7)
+    return f" Did you mean `{close[0]}`?" if close and close[0] != choice.lower() else ""
+
+
+async def check_name(model: Model, payer: Payer) -> str:
     """Raise an error that offers other names, unless the server has this model.
 
-    Lists leave out aliases and variants, so a name that is not listed gets one tiny request.
-    llama.cpp and LM Studio would answer to any name, so their lists have the last word.
+    Lists leave out aliases and variants, so a name that is not listed gets one tiny request. If
+    that is answered, the doubt that remains is returned.
     """
     endpoint = model.endpoint
     listed = await list_models(endpoint)
     if find_listed(listed, endpoint.sent_model):
-        return
-    if any(entry.owner in _ANSWER_TO_ANY_NAME for entry in listed):
+        return ""
+    refuse_if_list_is_final(endpoint, listed)
+    await Summariser(model, payer=payer).ask(model, SAY_OK, "reply")
+    offer = describe_alternatives(listed, endpoint.model)
+    return offer and f"The server answers to that name, but does not list it. {offer}"
+
+
+def refuse_if_list_is_final(endpoint: Endpoint, listed: Sequence[ListedModel]) -> None:
+    """Refuse a name that llama.cpp or LM Studio does not list. They would answer to any."""
+    is_final = any(entry.owner in _ANSWER_TO_ANY_NAME for entry in listed)
+    if is_final and not find_listed(listed, endpoint.sent_model):
         offer = describe_alternatives(listed, endpoint.model)
         raise ConfigError(f"{endpoint.model} is not among the server's models. {offer}")
-    await Summariser(model, payer=payer).ask(model, SAY_OK, "reply")

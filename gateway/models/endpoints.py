@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from agent.providers.chatgpt_login import ChatGptLogin
 from agent.providers.endpoint import APP_SERVER, LARGE_SUFFIX, Endpoint
@@ -10,6 +11,7 @@ from agent.providers.tuning import Prices, Tuning
 from gateway.config.home import Config
 from gateway.config.models import ModelEntry, PriceSettings
 from gateway.config.problems import ConfigError
+from gateway.models.addresses import read_azure_address, read_server_address
 from gateway.models.auto_provider import choose_provider
 
 _ALSO_AN_OLLAMA_MODEL = "mistral"  # So `mistral:7b` is a model and its tag.
@@ -125,7 +127,10 @@ def _build(config: Config, section: str, entry: ModelEntry, model: str | None) -
 def _connect(
     config: Config, section: str, entry: ModelEntry, provider: str, model: str
 ) -> Endpoint:
-    base_url = entry.base_url or ""
+    base_url = read_server_address(entry.base_url or "")
+    if provider == "azure" and urlsplit(base_url).query:  # It is a deployment's target URI.
+        base_url, deployment = read_azure_address(base_url)
+        model = model or deployment
     if entry.api_mode == APP_SERVER:  # Codex has its own login.
         command = config.settings.model.codex_command
         return replace(Endpoint.of(provider, model, api_mode=APP_SERVER), command=command)

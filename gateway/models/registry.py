@@ -21,7 +21,7 @@ from agent.providers.windows import CAUTIOUS_WINDOW, ModelLimits, discover, prov
 from agent.providers.wire import Usage
 from gateway.config.home import Config
 from gateway.config.problems import ConfigError
-from gateway.models.choices import check_name
+from gateway.models.choices import check_name, suggest_named
 from gateway.models.endpoints import (
     chosen_endpoint,
     ignored_settings,
@@ -65,6 +65,8 @@ class ModelRegistry:
             say(f"`model.{name}` is ignored, as `model.default` is a named model. Move it there.")
         for choice in [*config.settings.model.fallbacks, *config.settings.models]:
             chosen_endpoint(config, main, choice)  # A missing key should show now.
+            if meant := suggest_named(choice, config.settings):
+                say(f"The fallback {choice} is taken for a model on the main server.{meant}")
         if main.api_mode == APP_SERVER:
             await models.codex.process()
         return models
@@ -76,13 +78,13 @@ class ModelRegistry:
         """The settings' model, by the name that its server's list has settled."""
         return (await self._model(self._main)).endpoint
 
-    async def check(self, choice: str, payer: Payer) -> None:
-        """Raise an error unless the choice names a model that its server has."""
+    async def check(self, choice: str, payer: Payer) -> str:
+        """Raise an error unless the choice's server has that model. Return any doubt about it."""
         endpoint = self._endpoint(choice)
         if endpoint.provider == "local" or endpoint == self._main:
-            return
+            return ""
         endpoint = await with_default_model(endpoint)
-        await check_name(self._connect(endpoint, ModelLimits(CAUTIOUS_WINDOW)), payer)
+        return await check_name(self._connect(endpoint, ModelLimits(CAUTIOUS_WINDOW)), payer)
 
     def _endpoint(self, choice: str | None) -> Endpoint:
         if not choice:
@@ -152,12 +154,16 @@ class ModelRegistry:
         return Model(endpoint, limits, clock=self._clock)
 
     async def _limits(self, endpoint: Endpoint, is_summariser: bool) -> ModelLimits:
-        """A model's limits. On the main server, an unknown window is `model.context_length`."""
+        """A model's limits. On the main server, an unknown window is the main model's."""
         limits = await discover(endpoint)
-        neighbour = endpoint.base_url == self._main.base_url and not is_summariser
-        usual = self._main.tuning.context_length
-        if limits.source in ("relative", "cautious default") and neighbour and usual:
-            return replace(limits, window=usual, source="setting")
+        is_neighbour = endpoint.base_url == self._main.base_url and not is_summariser
+        if not is_neighbour or limits.source not in ("relative", "cautious default"):
+            return limits
+        if configured := self._main.tuning.context_length:
+            return replace(limits, window=configured, source="setting")
+        main = self._models.get(self._main)
+        if endpoint.server.self_hosted and main and main.limits.source == "server":
+            return replace(limits, window=main.limits.window, source="relative")
         return limits
 
     def _load_embedded(self, endpoint: Endpoint, window: int | None) -> Model:
@@ -178,9 +184,10 @@ class ModelRegistry:
         model = options.summary_model
         allowed = self._config.settings.auxiliary.compression.allow_small_context
         if model and model.limits.window < _MIN_SUMMARISER_WINDOW and not allowed:
+            meant = suggest_named(model.name, self._config.settings)
             raise ConfigError(
                 f"The summary model {model.name} holds {model.limits.window:,} tokens "
                 f"({model.limits.source}) and needs {_MIN_SUMMARISER_WINDOW:,}. Choose another, or "
                 "under `auxiliary.compression` correct `context_length` or set "
-                "`allow_small_context: true`."
+                f"`allow_small_context: true`.{meant}"
             )

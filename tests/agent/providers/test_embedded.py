@@ -162,7 +162,7 @@ async def test_max_tokens_raises_the_cap_and_never_lowers_it_for_a_summary(
 
 @pytest.mark.parametrize(("effort", "thinks"), [(None, False), ("none", False), ("low", True)])
 async def test_an_effort_turns_thinking_on(load, runner, effort, thinks):
-    await load(WITH_TOOLS).complete(Request(ASKED, reasoning_effort=effort))
+    await load(WITH_TOOLS).with_effort(effort).complete(Request(ASKED))
     assert runner.asked.enable_thinking is thinks
 
 

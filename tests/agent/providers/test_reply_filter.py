@@ -17,9 +17,14 @@ THOUGHTS = [
     "\n<think>\nSix `and ``` six.\n</think>\n\nIt is 12.",
     "<thinking>Six.</thinking> <think></think> It is 12.",
     "[THINK]Six.[/THINK]It is 12.",
-    "It is <think>Six and six.</think>12.",
+    "<think>They ask about `</think>`. Six.</think>It is 12.",
+    "<|channel|>analysis<|message|>Six.<|end|><|channel|>final<|message|>It is 12.",
 ]
-UNOPENED = ["Six and six.</think>It is 12.", "Six and six.\n</think>\n\nIt is 12."]
+UNOPENED = [
+    "six and six</think>It is 12.",
+    "Six and six.</think>It is 12.",
+    "Six and six.\n</think>\n\nIt is 12.",
+]
 ORDINARY = [
     "Like this:\n```xml\n<think>Six.</think>\n```\nSee?",
     "~~~\nSix.\n</think>\n~~~",
@@ -28,6 +33,11 @@ ORDINARY = [
     "It ends at </think>, and the answer follows.",
     "Use <think>...</think> around it.",
     "Strip everything up to </think>\nThat is all.",
+    "1. Read it.\n2. Find the **</think>** tag.",
+    "| Qwen | </think> |",
+    "模型用</think>标签结束思考。",
+    "R1 replies look like <think>reasoning</think>Answer, so split them.",
+    "Formats:\n- Qwen: **<tool_call>**\n- Mistral: another",
     "<think> is a tag that Qwen uses.",
     "Example:\n\n    <think>\n    Hm.\n    </think>\n\nDone.",
     "The <tool_call> tag (which Qwen uses) holds JSON.",
@@ -58,6 +68,10 @@ def test_thinking_is_never_shown_however_it_is_split(text):
     assert {streamed(text, size) for size in range(1, 12)} == {("It is 12.", "It is 12.")}
 
 
+def test_later_thinking_goes_too():
+    assert streamed("Well. <think>Six.</think>It is 12.", 3) == ("Well. It is 12.",) * 2
+
+
 @pytest.mark.parametrize("text", UNOPENED)
 def test_thinking_with_no_opening_tag_is_withdrawn_and_once_expected_never_shown(text):
     assert {streamed(text, size)[1] for size in range(1, 12)} == {"It is 12."}
@@ -65,7 +79,7 @@ def test_thinking_with_no_opening_tag_is_withdrawn_and_once_expected_never_shown
 
 
 async def test_a_model_whose_template_opens_the_tag_is_recognised_from_its_first_reply(model):
-    model.script = [*UNOPENED, Say("Six and", cut_off=True)]
+    model.script = [*UNOPENED[:2], Say("Six and", cut_off=True)]
     connected, request = connect(model), Request([user("6+6")])
     await connected.complete(request)
     assert [event async for event in connected.stream(request)][:-1] == [TextDelta("It is 12.")]
@@ -113,6 +127,8 @@ def test_a_call_that_is_the_whole_text_becomes_real_and_is_never_shown(text):
         f"I will do it. <tool_call>{CALL}</tool_call>",
         f"```json\n{CALL}\n```",
         CALL[:-3],
+        f"I will do it.\n{CALL}",
+        '[remind(text="tea")]',
         CALL.replace("remind", "launch"),
         "<tool_call>remind<arg_key>text</arg_key><arg_value>tea</arg_value></tool_call>",
     ],

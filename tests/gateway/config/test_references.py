@@ -136,3 +136,17 @@ def test_names_that_only_resemble_a_secrets_are_not_masked(home, monkeypatch):
     )
     home.load()
     assert hide_known("Ursula Le Guin, the-family") == "Ursula Le Guin, the-family"
+
+
+def test_a_secret_is_not_filled_into_the_persona(home):
+    home.env_file.write_text("MY_KEY=not-for-the-model")
+    home.config_file.write_text("chat: {persona: 'Write ${MY_KEY} in examples.'}")
+    config = home.load()
+    assert config.settings.chat.persona == "Write ${MY_KEY} in examples."
+    assert "may be a secret" in config.warnings[0]
+
+
+def test_a_key_that_is_a_variable_without_braces_is_refused(home):
+    home.config_file.write_text("model: {api_key: $MY_KEY}")
+    with pytest.raises(ConfigError, match="braces"):
+        home.load()

@@ -91,14 +91,15 @@ async def test_a_call_written_as_text_runs(home, model, provider):
     assert (home.workspace(1) / "a.txt").read_text() == "tea"
 
 
-async def test_a_call_amid_prose_is_asked_for_again_and_never_posted(home, model):
+async def test_a_call_amid_prose_is_asked_for_again_and_only_the_prose_is_posted(home, model):
     muddled = f"Saving. <tool_call>{WRITTEN}</tool_call>"
     model.script = [muddled, call("list_files"), "Done.", muddled, muddled]
     async with open_desk(configure(home, model)) as desk:
-        assert await desk.ask("one") == "Done."
-        assert "nothing ran" in model.turns[1].last.text
-        second = await desk.ask("two")
-    assert second == "Saving.\n\n[The model wrote a tool call as text, so it did not run.]"
+        await desk.ask("one")
+        await desk.ask("two")
+    did_not_run = "[The model wrote a tool call as text, so it did not run.]"
+    assert desk.sent == ["Saving.", "Done.", "Saving.", did_not_run]
+    assert "nothing ran" in model.turns[1].last.text
     assert not (home.workspace(1) / "a.txt").exists()
 
 
@@ -182,10 +183,13 @@ async def test_retry_and_undo_after_a_refusal_spare_the_exchange_before_it(home,
     async with open_desk(configure(home, model)) as desk:
         await desk.ask("my name is Ada")
         await desk.ask("about anthrax")
-        assert "Send it again" in await desk.ask("/retry")
+        assert "content management policy" in await desk.ask("/retry")
         assert "refused message is gone" in await desk.ask("/undo")
         assert "my name is Ada" in await desk.ask("/undo")
-    assert len(model.turns) == 1
+        assert len(model.turns) == 1
+        await desk.ask("more anthrax")
+        model.rules = []
+        assert await desk.ask("/retry") == "re: more anthrax"
 
 
 async def test_a_refused_tool_result_leaves_too_and_the_model_knows_what_ran(home, model):

@@ -83,6 +83,22 @@ def test_a_key_goes_only_to_its_own_provider(home, settings, variables, provider
     assert (endpoint.provider, endpoint.api_key) == (provider, key)
 
 
+@pytest.mark.parametrize(
+    ("settings", "base_url", "name"),
+    [
+        ("base_url: 'http://gpu/v1/chat/completions', default: m", "http://gpu/v1", "m"),
+        (
+            "provider: azure, base_url: 'https://x.test/openai/deployments/prod/responses?v=1'",
+            "https://x.test/openai/v1",
+            "prod",
+        ),
+    ],
+)
+def test_the_address_of_a_request_serves_as_the_base_url(home, settings, base_url, name):
+    endpoint = endpoint_for(home, f"{{{settings}, api_key: k}}")
+    assert (endpoint.base_url, endpoint.model) == (base_url, name)
+
+
 def test_an_ollama_tag_is_not_taken_for_a_provider(home):
     main = endpoint_for(home, "{provider: ollama}", "MISTRAL_API_KEY=m")
     choices = ["mistral:7b", "mistral:mistral-small-latest"]
@@ -158,7 +174,11 @@ async def test_an_unlisted_name_that_answers_is_taken_unless_any_name_would(home
     async with open_desk(configure(home, model)) as desk:
         await desk.ask(prose(40_000))
         reply = await desk.ask("/model an-alias")
-        assert "Model: an-alias" in reply and "your next message will compact it" in reply
+        assert "Model: an-alias" in reply and "does not list it" in reply
+        assert await desk.ask("hi") == "re: hi" and not desk.events
+        model.windows = {"small": 50_000}
+        assert "your next message will compact it" in await desk.ask("/model small")
+        assert "nothing has changed" in await desk.ask("/model small please")
         lists(model, {"id": "loaded.gguf", "owned_by": "llamacpp"})
         assert "It offers loaded.gguf" in await desk.ask("/model other")
 

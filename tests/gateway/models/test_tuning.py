@@ -113,10 +113,11 @@ async def test_a_high_effort_is_not_spent_on_reading_for_facts(home, model):
 
 
 async def test_a_refusal_that_names_nothing_drops_settings_only_if_that_helps(home, model):
-    model.script = [services.fail(400, "Bad request.")] * 2
+    bad = services.fail(400, "Bad request.")
+    model.script = [bad, bad, bad, bad]
     async with tuned(home, model, temperature=0.3) as desk:
         assert "Bad request" in await desk.ask("a")
-        await desk.ask("b")
+        assert await desk.ask("b") == "re: b"
         assert model.turns[-1].body["temperature"] == 0.3
         model.rules = [services.refuses_field("temperature", "Bad request.")]
         assert await desk.ask("c") == "re: c" and "temperature: 0.3" in desk.sent[-2]
@@ -265,6 +266,25 @@ async def test_low_credit_shortens_replies_until_it_may_have_been_topped_up(home
         model.rules = [services.has_credit_for(20)]
         assert "credit and spending limit" in await desk.ask("d")
     assert [seen.max_tokens for seen in model.turns] == [1_500, 1_500, 16_384]
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "settings"),
+    [
+        (400, "Input and output tokens exceeded this model context window limit (20000).", {}),
+        (429, "This would exceed the rate limit of 8,000 output tokens per minute.", {}),
+        (400, "max_tokens is too large: at most 8000", {"extra_body": {"max_tokens": 50_000}}),
+    ],
+)
+async def test_a_reply_that_would_be_too_long_is_shortened(home, model, status, message, settings):
+    def limit(seen):
+        if seen.max_tokens > 8_000:
+            raise services.fail(status, message)
+
+    model.rules = [limit]
+    async with tuned(home, model, **settings) as desk:
+        assert await desk.ask("hi") == "re: hi"
+    assert not desk.events and desk.clock.slept == []
 
 
 # Named models
