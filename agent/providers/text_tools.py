@@ -13,13 +13,17 @@ from agent.providers.chat_template import ChatTemplate
 from agent.providers.inline_calls import before_call, read_calls
 from agent.providers.wire import Reply, Request
 
+# It names no tag for results, as a small model would then put its call in that one.
 _OFFER = """\
 You have access to the following tools:
 <tools>{tools}</tools>
 
-To use a tool, reply in exactly this format, with no other text:
-<tool_call>[{{"name": "tool_name", "arguments": {{"argument": "value"}}}}]</tool_call>
-The result comes back in <tool_response> tags. Then, or if no tool is needed, answer in words."""
+If no tool is needed, or once you have its result, answer in words. To use a tool, reply in \
+exactly this format, with no other text:
+<tool_call>[{{"name": "tool_name", "arguments": {{"argument": "value"}}}}]</tool_call>"""
+# One of these follows a result. With neither, a small model makes the same call over and over.
+_DONE = "That call is done, so do not repeat it. Now tell me the outcome in a plain sentence."
+_FAILED = "That call failed. Correct it, or tell me that it failed."
 
 
 def with_tools_as_text(request: Request, template: ChatTemplate) -> Request:
@@ -40,7 +44,8 @@ def with_calls_from_text(reply: Reply, tools: Sequence[Json]) -> Reply:
 def _as_text(message: Message, template: ChatTemplate) -> Message:
     text = text_of(message)
     if message["role"] == "tool" and not template.shows_results:
-        return {"role": "user", "content": f"<tool_response>\n{text}\n</tool_response>"}
+        advice = _FAILED if message.get("is_error") else _DONE
+        return {"role": "user", "content": f"<tool_response>\n{text}\n</tool_response>\n{advice}"}
     if calls := [_write_call(call, template) for call in calls_of(message)]:
         content = "\n".join(filter(None, [text, *calls]))
         return edit(without(message, "tool_calls", "provider_data"), content=content)

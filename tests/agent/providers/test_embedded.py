@@ -44,7 +44,11 @@ CALL_AS_TEXT = (
     '<tool_call>[{"name": "remind", "arguments": {"when": "9:00", "text": "<Tee> für zwei"}}]'
     "</tool_call>"
 )
-RESULT_AS_TEXT = ("user", "<tool_response>\nSet.\n</tool_response>")
+RESULT_AS_TEXT = (
+    "user",
+    "<tool_response>\nSet.\n</tool_response>\n"
+    "That call is done, so do not repeat it. Now tell me the outcome in a plain sentence.",
+)
 
 
 class Runner:
@@ -111,8 +115,16 @@ async def test_a_large_model_whose_template_ignores_tools_reads_them_in_the_prom
     await load(PLAIN, LARGE).complete(Request(CALLED, [REMIND]))
     (_, system), _, call, result = runner.messages
     assert system.startswith("Be brief.") and json.dumps(REMIND) in system
+    assert "<tool_response>" not in system
     assert call == ("assistant", f"Sure.\n{CALL_AS_TEXT}") and result == RESULT_AS_TEXT
     assert runner.asked.tool_schemas is None
+
+
+async def test_a_call_that_failed_may_be_made_again(load, runner):
+    failed = [*CALLED[:-1], CALLED[-1] | {"is_error": True}]
+    await load(PLAIN, LARGE).complete(Request(failed, [REMIND]))
+    _, result = runner.messages[-1]
+    assert "failed. Correct it" in result and "do not repeat" not in result
 
 
 async def test_a_request_with_no_tools_is_told_of_none(load, runner):
