@@ -271,4 +271,5 @@ def _is_copy(text: str, chunk: str) -> bool:
     """Whether an answer is the blank form, or is the transcript in part or with its tag."""
     *lines, last = map(str.strip, text.splitlines())  # The last may have been cut off.
     is_blank_form = {*lines} <= _FORM_LINES and any(line.startswith(last) for line in _FORM_LINES)
-    return is_blank_form or text in chunk or bool(_TRANSCRIPT_TAG.search(blank_code(text)))
+    is_excerpt = text in chunk and not text.startswith("#")  # Merged notes may equal one part.
+    return is_blank_form or is_excerpt or bool(_TRANSCRIPT_TAG.search(blank_code(text)))

@@ -11,6 +11,7 @@ from typing import Any
 
 from agent.errors import Cure, ThreadkeepError
 from agent.events import TextDelta
+from agent.http import explain_connection_error, route_hub_downloads
 from agent.messages import Json
 from agent.providers.chat_completions import to_wire
 from agent.providers.chat_reply import ReplyBuilder
@@ -89,6 +90,7 @@ def _fetch_model(name: str) -> Path:
     if folder.is_dir():
         _require_memory(name, _weight_bytes(folder))
         return folder
+    route_hub_downloads()
     try:
         files = huggingface_hub.snapshot_download(name, allow_patterns=_MODEL_FILES, dry_run=True)
         _require_memory(name, sum(file.file_size or 0 for file in files))
@@ -96,7 +98,8 @@ def _fetch_model(name: str) -> Path:
     except Unavailable:
         raise
     except Exception as error:  # The hub's client lets its HTTP library's errors through.
-        raise Unavailable(f"{name} could not be fetched ({type(error).__name__}).") from error
+        problem = f"{name} could not be fetched ({type(error).__name__})."
+        raise Unavailable(f"{problem} {explain_connection_error(error) or ''}".strip()) from error
     return folder
 
 

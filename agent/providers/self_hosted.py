@@ -4,14 +4,15 @@ Their lists of models give the window that a model was trained on, and not the o
 """
 
 from dataclasses import dataclass
-from typing import Any
 
+from agent.messages import Json
 from agent.providers.endpoint import Endpoint
 from agent.providers.http import fetch_or_empty
 from agent.providers.usage import as_count
 
-_OLLAMA_LOAD_TIMEOUT = 120
-_MIN_WINDOW = 4_096  # What Ollama and LM Studio load unless they are told otherwise.
+_LOAD_TIMEOUT = 120
+_OLLAMA_MIN_WINDOW = 4_096
+_HELLO = {"role": "user", "content": "Hi"}
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,6 @@ class Loaded:
 
     window: int | None
     tools: bool = True
-    provisional: bool = False  # It is not loaded yet, so this is the least that it will have.
 
 
 async def probe(endpoint: Endpoint) -> Loaded | None:
@@ -41,15 +41,24 @@ async def _ask_llama_cpp(endpoint: Endpoint, root: str) -> Loaded | None:
 
 async def _ask_lm_studio(endpoint: Endpoint, root: str) -> Loaded | None:
     """LM Studio loads a model at its first request, and gives any model a way to call tools."""
-    for model in (await fetch_or_empty(endpoint, f"{root}/api/v1/models")).get("models") or []:
+    page = f"{root}/api/v1/models"
+    models = (await fetch_or_empty(endpoint, page)).get("models") or []
+    is_known = any(model.get("key") == endpoint.model for model in models)
+    if is_known and not (_find_instance(models, endpoint.model) or endpoint.tuning.context_length):
+        hello = {"model": endpoint.model, "messages": [_HELLO], "max_tokens": 1}
+        await fetch_or_empty(endpoint, f"{root}/v1/chat/completions", hello, _LOAD_TIMEOUT)
+        models = (await fetch_or_empty(endpoint, page)).get("models") or []
+    config = _find_instance(models, endpoint.model).get("config") or {}
+    window = as_count(config.get("context_length"))
+    return Loaded(window) if window else None
+
+
+def _find_instance(models: list[Json], name: str) -> Json:
+    for model in models:
         for instance in model.get("loaded_instances") or []:
-            if endpoint.model in (model.get("key"), instance.get("id")):
-                return Loaded(
-                    as_count((instance.get("config") or {}).get("context_length")) or None
-                )
-        if endpoint.model == model.get("key"):
-            return Loaded(_MIN_WINDOW, provisional=True)
-    return None
+            if name in (model.get("key"), instance.get("id")):
+                return dict(instance)
+    return {}
 
 
 async def _ask_ollama(endpoint: Endpoint, root: str) -> Loaded | None:
@@ -63,13 +72,13 @@ async def _ask_ollama(endpoint: Endpoint, root: str) -> Loaded | None:
     if endpoint.tuning.context_length:
         return Loaded(None, tools)
     if not _find_running(running, endpoint.model):
-        await fetch_or_empty(endpoint, f"{root}/api/generate", asked, _OLLAMA_LOAD_TIMEOUT)
+        await fetch_or_empty(endpoint, f"{root}/api/generate", asked, _LOAD_TIMEOUT)
         running = await fetch_or_empty(endpoint, f"{root}/api/ps")
     window = as_count(_find_running(running, endpoint.model).get("context_length"))
-    return Loaded(window or _MIN_WINDOW, tools)
+    return Loaded(window or _OLLAMA_MIN_WINDOW, tools)
 
 
-def _find_running(running: dict[str, Any], name: str) -> dict[str, Any]:
+def _find_running(running: Json, name: str) -> Json:
     names = {name, f"{name}:latest"}
     models = running.get("models") or []
     return next((each for each in models if names & {each.get("name"), each.get("model")}), {})

@@ -27,7 +27,7 @@ class ModelLimits:
     window: int
     source: Source = "setting"
     max_output: int | None = None
-    provisional: bool = False  # The server could not tell yet, so it is worth asking again.
+    provisional: bool = False  # The server was out of reach, so it is worth asking again.
     tools: bool = True  # False if the server says that the model cannot call them.
 
 
@@ -76,7 +76,7 @@ async def _ask_server(endpoint: Endpoint) -> ModelLimits:
     """The limits that the server states, and the offline figure for a window that it does not."""
     loaded = await self_hosted.probe(endpoint) if endpoint.server.self_hosted else None
     if loaded and loaded.window:
-        return ModelLimits(loaded.window, "server", None, loaded.provisional, loaded.tools)
+        return ModelLimits(loaded.window, "server", tools=loaded.tools)
     entry = await _find_entry(endpoint) or ListedModel(endpoint.model)
     limits = ModelLimits(entry.window, "server") if entry.window else await offline_limits(endpoint)
     max_output = entry.max_output if entry.window else None

@@ -42,7 +42,8 @@ def reminder_tools(scope: ToolScope, database: Database, clock: Clock) -> list[T
             raise ToolError("A scheduled task cannot schedule another.")
         if not 0 < len(text.strip()) <= _MAX_TEXT:
             raise ToolError(f"The text needs 1 to {_MAX_TEXT} characters.")
-        if len(await reminders.of(database, conversation_id)) >= _MAX_REMINDERS:
+        existing = await reminders.of(database, conversation_id)
+        if len(existing) >= _MAX_REMINDERS:
             raise ToolError(f"A chat can have {_MAX_REMINDERS} reminders. Cancel one first.")
         due_at = _due_time(at, in_minutes, cron, zone, clock.now())
         blank = replace(
@@ -51,9 +52,10 @@ def reminder_tools(scope: ToolScope, database: Database, clock: Clock) -> list[T
         message = replace(
             blank, text=f"⏰ {text.strip()}", scheduled="task" if is_task else "reminder"
         )
-        made = await reminders.add(
-            database, conversation_id, Reminder(message, due_at, zone, cron or None)
-        )
+        new = Reminder(message, due_at, zone, cron or None)
+        if same := next((each for each in existing if _is_repeat(new, each)), None):
+            return ToolResult(f"That is set already: {same}", f"remind: already set {same}")
+        made = await reminders.add(database, conversation_id, new)
         return ToolResult(f"Set: {made}\n/timezone changes the zone.", f"remind: set {made}")
 
     @tool
@@ -65,6 +67,11 @@ def reminder_tools(scope: ToolScope, database: Database, clock: Clock) -> list[T
         return ToolResult(f"Now set:\n{left or 'none'}", f"cancel_reminder {number}: ok")
 
     return [remind, cancel_reminder]
+
+
+def _is_repeat(new: Reminder, old: Reminder) -> bool:
+    """Whether it is the same reminder from the same request. Small models repeat their calls."""
+    return (new.message, new.cron) == (old.message, old.cron) and abs(new.due_at - old.due_at) < 60
 
 
 def _due_time(at: str, minutes: float, cron: str, zone: str, now: float) -> float:

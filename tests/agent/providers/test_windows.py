@@ -59,6 +59,14 @@ async def test_ollama_is_made_to_load_the_model_first(model):
     assert (await found(model, pages)).window == 32_768
 
 
+async def test_lm_studio_is_made_to_load_the_model_first(model):
+    instances = []
+    model.streams_only = False
+    model.otherwise = lambda seen: instances.append({"config": {"context_length": 16_000}}) or "Hi"
+    pages = {"/api/v1/models": {"models": [{"key": "m", "loaded_instances": instances}]}}
+    assert (await found(model, pages, "lmstudio")).window == 16_000
+
+
 async def test_the_order_is_setting_server_catalogue_caution(model):
     name = "claude-haiku-4-5"
     page = {f"/v1/models/{name}": {"max_input_tokens": 150_000, "max_tokens": 64_000}}

@@ -36,6 +36,7 @@ class FakeModel(Server):
         self.windows = {}  # By model, where they differ.
         self.count = count_tokens
         self.thinks = False
+        self.streams_only = True
         self.keeps_only = None  # Cuts the prompt silently, as Ollama does.
         self.pages = {}  # Answers to GET, by path, in place of the usual model list.
         self.rules = []  # Functions of a request that may raise `Fail`, as in `services`.
@@ -113,7 +114,7 @@ class FakeModel(Server):
         return await _stream(request, events, say)
 
     def _admit(self, name, protocol, body, headers):
-        require(body.get("stream") is True, "this fake only streams")
+        require(body.get("stream") is True or not self.streams_only, "this fake only streams")
         seen = Seen(name, body, headers, *protocol.read(body, headers))
         sizes = [self.count(block.text) + 3 for block in seen.blocks]
         seen.tokens = sum(sizes)

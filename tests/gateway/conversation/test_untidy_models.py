@@ -226,3 +226,14 @@ async def test_refused_talk_blocks_neither_the_group_nor_the_reading_for_facts(h
         assert await desk.ask("again") == "re: again"
         await desk.ask("/new")
         assert "Ada has a cat" in await desk.ask("/memory")
+
+
+# Repeated calls
+
+
+async def test_a_call_that_is_repeated_sets_one_reminder(home, model):
+    tea = call("remind", text="tea", in_minutes=5)
+    model.script = [tea, tea, call("remind", text="tea", in_minutes=10), "Set."]
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("remind me of tea in 5 and in 10 minutes")
+        assert (await desk.ask("/reminders")).count("tea") == 2
