@@ -5,12 +5,7 @@ from typing import Protocol
 
 from agent.context.context import Context
 from agent.context.scheduler import CompactionScheduler
-from agent.events import Event, Finished, Outcome
-from agent.messages import note, text_of
-from agent.providers.wire import Reply
-
-_CUT_OFF = "[The reply stops here: it reached the model's output limit.]"
-_EMPTY = "[The model gave an empty reply.]"
+from agent.events import Event, Outcome
 
 
 class Agent(Protocol):
@@ -36,18 +31,3 @@ class Agent(Protocol):
 
 
 GetAgent = Callable[[], Awaitable[Agent]]  # For what has to ask again once the model has changed.
-
-
-def finish_turn(reply: Reply, said: str = "") -> Finished:
-    """The event that ends a turn with this reply.
-
-    `said` is what the user has last been sent in this turn. Some models say their piece beside a
-    tool call, and then repeat it or have nothing to add.
-    """
-    answer = text_of(reply.message).strip()
-    is_repeat = said and f"{answer}\n\n".startswith(f"{said}\n\n")
-    new = answer.removeprefix(said).strip() if is_repeat else answer
-    text = "\n\n".join(filter(None, [new, _CUT_OFF if reply.stop == "length" else ""]))
-    if not (text or said):
-        text = _EMPTY
-    return Finished(reply.message if answer else note("assistant", text or said), text)

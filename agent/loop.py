@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from itertools import takewhile
 
 from agent.compaction.fit import excerpt
 from agent.compaction.prune import shortened_copy
@@ -15,8 +14,8 @@ from agent.context.edits import ViewRepairer, rewrite_view
 from agent.context.options import AgentOptions
 from agent.context.refusals import withdraw_turn
 from agent.context.scheduler import CompactionScheduler, Engine
+from agent.endings import finish_early, finish_refused, finish_turn, said_in_turn
 from agent.engines.plugin_engine import PluginEngine, PluginInstance
-from agent.errors import Cure
 from agent.events import (
     Compacted,
     Event,
@@ -32,8 +31,7 @@ from agent.events import (
 from agent.history.images import without_images
 from agent.history.reasoning import strip_reasoning
 from agent.history.repair import repair, unanswered_calls
-from agent.interface import finish_turn
-from agent.messages import Message, ToolCall, calls_of, is_checkpoint, is_request, note, text_of
+from agent.messages import ToolCall, calls_of, is_checkpoint, text_of
 from agent.nudges import nudge_for, without_failed_call, words_beside_failed_call
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.wire import Reply, Usage
@@ -45,9 +43,6 @@ log = logging.getLogger(__name__)
 
 _PAGE_FOOTER = 200  # Characters that a tool may add to a full page.
 _MAX_RECOVERIES = 6
-_DECLINED = "The model, or its provider's content filter, declined to go on"
-_WITHDRAWN = "That exchange has left the model's view, so your next message is judged without it."
-_NOT_ANSWERED = "[Not answered.]"
 _CUT_CALL = ToolResult.error(
     "The reply was cut off inside this call, so it did not run. Send less."
 )
@@ -56,17 +51,6 @@ _CUT_CALL = ToolResult.error(
 def reset_turn(transcript: Transcript) -> None:
     """Forget how far the turn has come. A host calls this for a turn that it will not resume."""
     transcript.state.loop_guard = LoopGuard()
-
-
-def _paragraphs(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))
-
-
-def _said_in_turn(messages: Sequence[Message]) -> str:
-    """The last text that has gone to the user beside a call, since the latest request."""
-    in_turn = takewhile(lambda message: not is_request(message), reversed(messages))
-    texts = (text_of(message).strip() for message in in_turn if calls_of(message))
-    return next(filter(None, texts), "")
 
 
 class LoopAgent:
@@ -121,7 +105,7 @@ class LoopAgent:
             yield ToolStarted(call["function"]["name"])
             await self._store_result(call, await self.context.tools.run(call))
 
-        said = _said_in_turn(self._transcript.messages) if resume else ""
+        said = said_in_turn(self._transcript.messages) if resume else ""
         while True:
             async with aclosing(self._get_reply()) as events:
                 async for event in events:
@@ -146,19 +130,14 @@ class LoopAgent:
 
     async def _end_after(self, reply: Reply, said: str) -> Finished | None:
         """The turn's end, unless this reply's calls are to run."""
-        text = text_of(reply.message).strip()
         if reply.stop == "refusal":
             await withdraw_turn(self.context)
-            why = reply.explanation or _DECLINED
-            told = _paragraphs(text, f"[{why.rstrip('.')}. {_WITHDRAWN} {Cure.LEAVE_BEHIND}]")
-            return Finished(note("assistant", _NOT_ANSWERED), told)
+            return finish_refused(reply)
         if not reply.calls:
             return finish_turn(reply, said)
         self._loop_guard.steps += 1
-        if reason := self._loop_guard.reason_to_stop(self.context.options.limits):
-            told = _paragraphs("" if text == said else text, reason)
-            return Finished(note("assistant", told), told)
-        return None
+        reason = self._loop_guard.reason_to_stop(self.context.options.limits)
+        return finish_early(reply, said, reason) if reason else None
 
     @property
     def _loop_guard(self) -> LoopGuard:

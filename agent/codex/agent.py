@@ -20,6 +20,7 @@ from agent.compaction.summary import render_message
 from agent.context.context import Context
 from agent.context.options import AgentOptions
 from agent.context.throttle import Throttle
+from agent.endings import finish_turn
 from agent.events import (
     Compacted,
     EngineResult,
@@ -31,7 +32,6 @@ from agent.events import (
     events_for,
 )
 from agent.history.system_prompt import first_block
-from agent.interface import finish_turn
 from agent.memory.pins import describe_standing, last_announced
 from agent.messages import is_request, text_of
 from agent.providers.errors import ErrorKind, ProviderError
