@@ -9,7 +9,6 @@ from agent.network.failures import (
     explain_connection_error,
     explain_proxy_error,
 )
-from agent.network.proxies import ProxyRules
 from agent.network.transports import AsyncTransport, BlockingTransport
 
 if TYPE_CHECKING:
@@ -23,7 +22,6 @@ __all__ = [
     "explain_connection_error",
     "explain_proxy_error",
     "mcp_client",
-    "proxy_for",
     "route_hub_downloads",
 ]
 
@@ -64,9 +62,3 @@ def route_hub_downloads() -> None:
         )
 
     set_client_factory(build)
-
-
-def proxy_for(url: str) -> str | None:
-    """The proxy that an address is reached through, if any. It has no credentials, to be shown."""
-    proxy = ProxyRules.from_environment().choose(url)
-    return str(proxy) if proxy else None

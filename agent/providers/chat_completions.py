@@ -13,11 +13,10 @@ from agent.providers.chat_reply import ReplyBuilder
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import classify
 from agent.providers.http import cut_short_error, post_stream
-from agent.providers.servers import Server
+from agent.providers.servers import LIMIT_FIELDS, Server
 from agent.providers.tuning import Effort
 from agent.providers.wire import NO_TEXT, Request, Stream, own_data, shown_text, text_parts
 
-_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 _BROKE_OFF = re.compile("^$|error|abort|insufficient_system_resource")  # Reasons for finishing.
 # Most messages have no other keys than these, and take a short cut to the wire.
 _PLAIN_KEYS = {"role", "content", "id", "origin", "at", "speaker", "sender", "header"}
@@ -51,7 +50,7 @@ def request_body(endpoint: Endpoint, request: Request) -> Json:
         "stream_options": {"include_usage": True},
         **_effort_fields(server, request.reasoning_effort),
     }
-    limit_fields = [name for name in (server.max_tokens_field, *_LIMIT_FIELDS) if name]
+    limit_fields = [name for name in (server.max_tokens_field, *LIMIT_FIELDS) if name]
     if accepted := [name for name in limit_fields if name not in request.omit]:
         body[accepted[0]] = request.max_tokens
     if request.cache_ttl:

@@ -32,7 +32,7 @@ _NOT_FOR_CHAT = re.compile(
     re.IGNORECASE,
 )
 _MAX_ENTRIES = 2_000
-_MAX_NAME_CHARS = 200
+MAX_NAME_CHARS = 200
 _MAX_SUGGESTIONS = 5
 
 
@@ -82,7 +82,7 @@ async def list_models(endpoint: Endpoint) -> list[ListedModel]:
     entries = page.get("data") or page.get("models")
     entries = entries[:_MAX_ENTRIES] if isinstance(entries, list) else []
     listed = [ListedModel.read(entry) for entry in entries if isinstance(entry, dict)]
-    named = [model for model in listed if 0 < len(model.name) <= _MAX_NAME_CHARS]
+    named = [model for model in listed if 0 < len(model.name) <= MAX_NAME_CHARS]
     return sorted(named, key=lambda model: (model.priority is None, model.priority or 0))
 
 
@@ -99,12 +99,15 @@ def chat_names(listed: Sequence[ListedModel]) -> list[str]:
 
 
 def choose_default(listed: Sequence[ListedModel], endpoint: Endpoint) -> str:
-    """The model to use if none is named.
+    """The model to use if none is named, or "" if there is none to take.
 
     That is the server's own default if it has one, or else the table's while it is listed, or else
     its nearest successor, or else the first that can chat and call tools. A relay may list only
     some of what it serves, so there the table's default comes before an unrelated model.
+    A `custom` server may be a relay to hundreds, so it has a default only if it has one model.
     """
+    if endpoint.server.name == "custom" and len(chat_names(listed)) > 1:
+        return ""
     usual = endpoint.model
     capable = [model for model in listed if model.chats and model.tools is not False]
     names = chat_names(capable or listed)
@@ -117,16 +120,13 @@ def choose_default(listed: Sequence[ListedModel], endpoint: Endpoint) -> str:
 
 
 async def with_default_model(endpoint: Endpoint) -> Endpoint:
-    """The endpoint with the default that its server's list gives, if nobody has named a model.
-
-    A `custom` server may be a relay to hundreds, so it has a default only if it has one model.
-    """
+    """The endpoint with the default that its server's list gives, if nobody has named a model."""
     if not endpoint.is_default:
         return endpoint
     listed = await list_models(endpoint)
+    if default := choose_default(listed, endpoint):
+        return replace(endpoint, model=default)
     names = chat_names(listed)
-    if endpoint.model or (names and endpoint.server.name != "custom") or len(names) == 1:
-        return replace(endpoint, model=choose_default(listed, endpoint))
     offer = f" The server offers {', '.join(names[:10])}." if names else " The server lists none."
     raise ProviderError(ErrorKind.NOT_FOUND, f"{Cure.NAME_MODEL}{offer}")
 

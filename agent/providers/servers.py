@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # Each server takes one or the other.
+
 
 @dataclass(frozen=True)
 class Server:

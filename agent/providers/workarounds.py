@@ -10,6 +10,7 @@ from agent.messages import Message
 from agent.providers.endpoint import Endpoint
 from agent.providers.error_patterns import BAD_SCHEMA, OUTPUT_FIELD, UNSUPPORTED
 from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.servers import LIMIT_FIELDS
 from agent.providers.tuning import Effort
 from agent.providers.windows import ModelLimits
 from agent.providers.wire import Request
@@ -27,7 +28,6 @@ _OPTIONAL_FIELDS = (
     "store",
     "max_output_tokens",
 )
-_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")  # Each server takes one or the other.
 _REPLAYED_FIELDS = ("reasoning_content", "reasoning_details", "reasoning")
 _NAMES_EFFORT = re.compile(r"effort|output_config|\bthinking\b|\breasoning\b|\bthink\b", re.I)
 _EXTRA = "extra_body."
@@ -132,7 +132,7 @@ def _blame_field(error: ProviderError, sent: Request, endpoint: Endpoint) -> dic
     named = [thing for thing, pattern in settings.items() if pattern.search(error.complaint)]
     ours = _find_own_field(error.complaint, sent)
     if ours and (ours in _REPLAYED_FIELDS or not named):
-        loses_limit = ours == "max_output_tokens" or sent.omit.issuperset({*_LIMIT_FIELDS} - {ours})
+        loses_limit = ours == "max_output_tokens" or sent.omit.issuperset({*LIMIT_FIELDS} - {ours})
         is_missed = loses_limit and ours.startswith("max_") and endpoint.tuning.max_tokens
         return {ours: _describe_dropped("max_tokens", endpoint) if is_missed else ""}
     return _blame_settings(named[:1], endpoint)
@@ -152,7 +152,7 @@ def _find_own_field(complaint: str, sent: Request) -> str | None:
         return None
     replayed = _REPLAYED_FIELDS if "messages" in complaint else ()
     names = [
-        name for name in (*replayed, *_OPTIONAL_FIELDS, *_LIMIT_FIELDS) if name not in sent.omit
+        name for name in (*replayed, *_OPTIONAL_FIELDS, *LIMIT_FIELDS) if name not in sent.omit
     ]
     return next((name for name in names if _word(name).search(complaint)), None)
 

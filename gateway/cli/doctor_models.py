@@ -19,14 +19,12 @@ from gateway.config.home import Config
 from gateway.config.models import AuxiliarySettings
 from gateway.conversation.conversation import SYSTEM
 from gateway.models.choices import SAY_OK
-from gateway.models.costs import describe_origin, describe_total
-from gateway.models.describe import describe_model, pluralise
+from gateway.models.costs import describe_origin, describe_rates, describe_total
+from gateway.models.describe import describe_limits, pluralise, price_warning
 from gateway.models.endpoints import chosen_endpoint, main_endpoint
 from gateway.models.registry import ModelRegistry
 from gateway.models.trial import Finding, Trial, time_limit
 from gateway.plugins.engines import selected_engine
-
-_PRICE_WARNING = "Price: "  # How that line of `describe_model` begins.
 
 
 async def check_models(config: Config, checklist: Checklist) -> None:
@@ -60,9 +58,8 @@ async def _check_main(config: Config, checklist: Checklist, transcript: MemoryTr
             trial = Trial(transcript, options, models.codex, Path(workspace))
             reply = await trial.try_reply()
             # Measured with a chat's own prompt, and after what the reply has shown of the limits.
-            lines = describe_model(Context(MemoryTranscript([SYSTEM]), options))
-            about = [line for line in lines if not line.startswith(_PRICE_WARNING)]
-            checklist.confirm("Model and window", "; ".join(about))
+            context = Context(MemoryTranscript([SYSTEM]), options)
+            checklist.confirm("Model and window", "; ".join(describe_limits(context)))
             _report(checklist, "Reply", reply)
             _report(checklist, "Tools", await trial.try_tools())
             _report(checklist, "Summary", await trial.try_summary())
@@ -70,8 +67,8 @@ async def _check_main(config: Config, checklist: Checklist, transcript: MemoryTr
         await models.close()
     for notice in trial.notices:
         checklist.warn("Notice", notice)
-    if warning := next((line for line in lines if line not in about), None):
-        checklist.warn("Price", warning.removeprefix(_PRICE_WARNING))
+    if warning := price_warning(context):
+        checklist.warn("Price", warning)
     else:
         checklist.confirm("Price", _describe_price(config, options.model.endpoint))
 
@@ -151,8 +148,7 @@ def _describe_price(config: Config, endpoint: Endpoint) -> str:
         return f"nothing, {describe_origin(source)}"
     if source.kind == "unknown":
         return "not listed, so the caps count nothing. If it has one, set `model.prices`"
-    rates = f"${source.prices.input:g} in and ${source.prices.output:g} out"
-    return f"{rates} for a million tokens, {describe_origin(source)}"
+    return describe_rates(source)
 
 
 def _describe_spending(config: Config, spent: list[Spend]) -> str:

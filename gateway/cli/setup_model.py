@@ -53,8 +53,8 @@ T = TypeVar("T")
 
 # The usual cures send people to /model, or to `threadkeep setup`, where they already are.
 CURES = {
-    Cure.CHECK_KEY: "Check the key.",
-    Cure.CHECK_MODEL: "Check the model's name and the server's address.",
+    Cure.CHECK_KEY: Cure.CHECK_KEY.value,
+    Cure.CHECK_MODEL: Cure.CHECK_MODEL.value,
     Cure.CHOOSE_MODEL: "Try again with one of those.",
     Cure.NAME_MODEL: "Try again, and type a model's name.",
 }
@@ -223,17 +223,11 @@ def _ask_model(changes: ModelChanges, server: Server) -> None:
     with suppress(ThreadkeepError, ValueError):
         endpoint = changes.endpoint()
         listed = _run(list_models(endpoint))
-        default = kept or _list_default(listed, endpoint)
+        default = kept or choose_default(listed, endpoint)
         for line in _describe_models(listed, endpoint, endpoint.model if kept else default):
             print(hide_known(line))
     if typed := ask("Model", default):
         changes.answers["default"] = typed
-
-
-def _list_default(listed: Sequence[ListedModel], endpoint: Endpoint) -> str:
-    """The model that `with_default_model` takes from this list. Empty if it would take none."""
-    is_ambiguous = endpoint.server.name == "custom" and len(chat_names(listed)) > 1
-    return "" if is_ambiguous else choose_default(listed, endpoint)
 
 
 def _describe_models(listed: Sequence[ListedModel], endpoint: Endpoint, default: str) -> list[str]:

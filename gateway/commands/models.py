@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from agent.context.context import Context
 from agent.errors import ThreadkeepError
+from agent.providers.listing import MAX_NAME_CHARS
 from agent.providers.model import Model
 from agent.providers.tuning import EFFORTS
 from gateway.commands.invocation import Invocation
@@ -15,7 +16,6 @@ from gateway.models.describe import describe_model, describe_rereading, trigger_
 from gateway.models.registry import ModelRegistry
 from gateway.store.sessions import ModelChoice
 
-_MAX_NAME_CHARS = 200
 _HINT = "Switch with /model <name> or /model <provider>:<name>; /model default goes back."
 
 
@@ -23,7 +23,7 @@ async def model(invocation: Invocation, config: Config, models: ModelRegistry) -
     choice: str | None = invocation.argument.strip("`\"'<>")
     if choice and choice.startswith("#"):
         choice = from_short_name(choice, await list_choices(config.settings, await models.main()))
-    if not choice or len(choice.split()) != 1 or len(choice) > _MAX_NAME_CHARS:
+    if not choice or len(choice.split()) != 1 or len(choice) > MAX_NAME_CHARS:
         return await _offer_models(invocation, config, models)
     is_default = choice.lower() == DEFAULT
     doubt = "" if is_default else await models.check(choice, invocation.transcript)

@@ -23,16 +23,15 @@ def choose_provider(config: Config, section: str, entry: ModelEntry, model: str)
     usable = [row for row in PROVIDERS.values() if _has_credentials(config, row)]
     owners = [row for row in usable if row.owns_model(model)]
     if entry.base_url:
-        candidates = [
-            row for row in PROVIDERS.values() if row.base_url and row.is_at(entry.base_url)
-        ]
         server = find_server("custom", entry.base_url)
+        if server.base_url and server.name in PROVIDERS:
+            return server.name
         if server.domains and server.key_variable in config.keys:
             return "custom"  # That finds the key by the host.
         # A key in the environment goes only to a server that stands in for the key's provider.
-        if section == "model" and not entry.api_key:
-            candidates += [row for row in (owners if model else usable) if row.relayed]
-        return candidates[0].name if candidates else "custom"
+        relayed = [row for row in (owners if model else usable) if row.relayed]
+        may_be_relay = section == "model" and not entry.api_key
+        return relayed[0].name if relayed and may_be_relay else "custom"
     if entry.api_key:
         return _provider_of_key(section, entry.api_key)
     if not usable:

@@ -30,6 +30,12 @@ def describe_origin(source: PriceSource) -> str:
     return f"{origin} for estimated tokens" if rests_on_estimate else origin
 
 
+def describe_rates(source: PriceSource) -> str:
+    """A model's prices, and where they came from."""
+    rates = f"${source.prices.input:g} in and ${source.prices.output:g} out"
+    return f"{rates} for a million tokens, {describe_origin(source)}"
+
+
 def describe_amount(costs: Sequence[Cost]) -> str:
     """The total alone. If some part is unknown, it is given as a lower bound."""
     total = sum(cost.dollars for cost in costs)

@@ -8,7 +8,7 @@ from agent.providers.pricing import Cost, Spend, cost_of
 from agent.providers.wire import Usage
 from gateway.config.home import Config
 from gateway.config.schema import LimitSettings
-from gateway.models.costs import describe_origin, format_dollars
+from gateway.models.costs import describe_origin, describe_rates, format_dollars
 
 _SOURCES = {
     "setting": "from `context_length`",
@@ -21,6 +21,11 @@ _SOURCES = {
 
 
 def describe_model(context: Context) -> list[str]:
+    warning = price_warning(context)
+    return [*describe_limits(context), *([f"Price: {warning}"] if warning else [])]
+
+
+def describe_limits(context: Context) -> list[str]:
     model = context.options.model
     budget = context.budget
     learned = budget.window != model.limits.window
@@ -29,25 +34,23 @@ def describe_model(context: Context) -> list[str]:
         f"Model: {model.name} ({model.endpoint.server.name})",
         f"Window: {budget.window:,} tokens ({source})",
         describe_trigger(context),
-        *_price_warning(context),
     ]
 
 
-def _price_warning(context: Context) -> list[str]:
-    """One line if a hosted model's price is a guess or unknown, and otherwise none."""
+def price_warning(context: Context) -> str:
+    """What to say if a hosted model's price is a guess or unknown. Otherwise it is empty."""
     source = _cost(context, Usage()).source
     is_remote = context.options.model.endpoint.base_url.startswith("https://")
     if source.is_guess:
-        rates = f"${source.prices.input:g} in and ${source.prices.output:g} out"
-        counted = f"{rates} for a million tokens, {describe_origin(source)}"
+        counted = describe_rates(source)
     elif source.kind == "unknown" and is_remote:
         counted = "nothing"
     else:
-        return []
-    return [
-        f"Price: not listed. Unless the server sends a bill, the caps count {counted}; "
+        return ""
+    return (
+        f"not listed. Unless the server sends a bill, the caps count {counted}; "
         "set `model.prices` if you know it"
-    ]
+    )
 
 
 def describe_trigger(context: Context) -> str:

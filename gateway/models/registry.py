@@ -123,10 +123,7 @@ class ModelRegistry:
         async with self._locks[endpoint]:
             known = self._models.get(endpoint)
             if known is None and endpoint.provider == "local":
-                window = endpoint.tuning.context_length
-                self._models[endpoint] = await asyncio.to_thread(
-                    self._load_embedded, endpoint, window
-                )
+                self._models[endpoint] = await asyncio.to_thread(self._load_embedded, endpoint)
             elif known is None or known.limits.provisional:
                 self._models[endpoint] = await self._look_up(endpoint, known)
             return self._models[endpoint]
@@ -166,11 +163,11 @@ class ModelRegistry:
             return replace(limits, window=main.limits.window, source="relative")
         return limits
 
-    def _load_embedded(self, endpoint: Endpoint, window: int | None) -> Model:
+    def _load_embedded(self, endpoint: Endpoint) -> Model:
         """Load a model into this process, or the tiny one if that cannot be done."""
         self._say(f"Loading {endpoint.model}. It is downloaded the first time.")
         try:
-            return embedded.load(endpoint, window)
+            return embedded.load(endpoint, endpoint.tuning.context_length)
         except embedded.Unavailable as error:
             if endpoint.model == embedded.FALLBACK_MODEL:
                 raise ConfigError(f"{error} `threadkeep setup` connects a hosted model.") from error
@@ -178,7 +175,7 @@ class ModelRegistry:
                 f"{error} Using {embedded.FALLBACK_MODEL} instead, which is tiny and cannot call "
                 "tools. `threadkeep setup` connects a better model."
             )
-        return self._load_embedded(replace(endpoint, model=embedded.FALLBACK_MODEL), window)
+        return self._load_embedded(replace(endpoint, model=embedded.FALLBACK_MODEL))
 
     def _check_summariser(self, options: AgentOptions) -> None:
         model = options.summary_model

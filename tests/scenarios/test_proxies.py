@@ -20,10 +20,10 @@ from agent.http import (
     blocking_client,
     explain_certificate_error,
     explain_proxy_error,
-    proxy_for,
     route_hub_downloads,
 )
 from agent.messages import tool_call
+from agent.network.proxies import ProxyRules
 from agent.providers.chatgpt_login import ChatGptLogin
 from agent.providers.connections import close_connections
 from agent.providers.device_code import log_in
@@ -48,6 +48,11 @@ from tests.support import ROOT, configure, free_port, serving, threadkeep, user
 
 PUBLIC = "93.184.216.34"  # Only ever said to the fake proxy.
 NAMES = ("site.test", "model.test", "telegram.test", "discord.test", "ws.test", "cdn.test")
+
+
+def proxy_for(url):
+    proxy = ProxyRules.from_environment().choose(url)
+    return str(proxy) if proxy else None
 
 
 @pytest.fixture(autouse=True)
