@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from agent.messages import Json
+
 Button = tuple[str, str]  # A label, and the command that pressing it sends.
 
 CONSOLE = "console"  # The terminal's name as a platform.
@@ -71,6 +73,15 @@ class Incoming:
 
 
 NOBODY = Incoming(Chat("", ""), "", "", "", "", 0)  # For work that no message has asked for.
+
+
+@dataclass(frozen=True)
+class RawUpdate:
+    """Something from a platform that its adapter could not translate or hand over."""
+
+    platform: str
+    data: Json  # What the adapter needs to try it again.
+    origin: Incoming | None = None  # Its key, chat and sender with no text, if those can be read.
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ from gateway.access.approvals import Approvals
 from gateway.access.gate import Gate
 from gateway.commands.table import COMMANDS, MidTurn, command_in
 from gateway.delivery.sender import Delivery
-from gateway.envelopes import Chat, Incoming, Post, command_name
+from gateway.envelopes import Chat, Incoming, Post, RawUpdate, command_name
 from gateway.media.limits import too_large, too_long
 from gateway.platforms.base import MenuEntry
 from gateway.runtime import metrics
 from gateway.runtime.rate_limit import RateLimit
-from gateway.store import chats, cursors, inbox
+from gateway.runtime.retries import GaveUp
+from gateway.store import chats, cursors, inbox, set_aside
 from gateway.store.db.database import Database
 
 _TOO_FAST = (
@@ -107,6 +108,14 @@ class Intake:
             metrics.MESSAGES.labels(message.chat.platform).inc()
         if posts:
             self._delivery.wake(message.chat)
+
+    async def set_aside(self, update: RawUpdate, cause: GaveUp) -> None:
+        origin = update.origin
+        if origin and not await self._gate.admits(origin):
+            return
+        await set_aside.add_update(self._database, update, cause)
+        if origin:
+            self._delivery.wake(origin.chat)
 
     async def move(self, old: Chat, new: Chat) -> None:
         await chats.move(self._database, old, new)

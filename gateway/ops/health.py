@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import socket
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
 from agent.redaction import redact
@@ -22,10 +22,20 @@ _REQUEST_TIMEOUT = 5
 _MAX_REQUEST_BYTES = 8_192
 
 
-class Health:
-    """Collects the problems of the database and the platforms, and reports them."""
+Check = Callable[[], Awaitable[dict[str, str]]]  # It returns what is wrong, by part.
 
-    def __init__(self, database: Database, platforms: Collection[Platform], address: str) -> None:
+
+class Health:
+    """Collects the problems of the database, the platforms and further checks, and reports them."""
+
+    def __init__(
+        self,
+        database: Database,
+        platforms: Collection[Platform],
+        address: str,
+        checks: Collection[Check] = (),
+    ) -> None:
+        self._checks = checks
         self.standing_by = False  # Another gateway has the platforms, so their silence is no fault.
         self._database = database
         self._platforms = platforms
@@ -35,11 +45,13 @@ class Health:
     def note_given_up(self, platform: str, reason: str) -> None:
         self._given_up[platform] = reason
 
-    def problems(self) -> dict[str, str]:
+    async def problems(self) -> dict[str, str]:
         """What is wrong, by part."""
         platforms = [] if self.standing_by else self._platforms
         found = {platform.name: platform.problem() for platform in platforms}
         found |= {**self._given_up, "database": self._database.trouble}
+        for check in self._checks:
+            found |= await check()
         return {part: redact(problem) for part, problem in found.items() if problem}
 
     @asynccontextmanager
@@ -73,7 +85,7 @@ class Health:
 
     async def _page(self, path: str) -> tuple[str, str, bytes]:
         """The status, content type and body for a path."""
-        problems = self.problems()
+        problems = await self.problems()
         if path == "/healthz":
             status = "503 Service Unavailable" if problems else "200 OK"
             body = json.dumps({"status": "failing" if problems else "ok", "problems": problems})
@@ -91,7 +103,8 @@ class Health:
     async def _feed_watchdog(self) -> None:
         """Ping systemd whatever the problems are. A restart cures only a stuck event loop."""
         while microseconds := int(os.environ.get("WATCHDOG_USEC") or 0):
-            status = "; ".join(f"{part}: {why}" for part, why in self.problems().items())
+            problems = await self.problems()
+            status = "; ".join(f"{part}: {why}" for part, why in problems.items())
             _notify_systemd(f"WATCHDOG=1\nSTATUS={' '.join(status.split()) or 'ok'}")
             await asyncio.sleep(microseconds / 3e6)
 

@@ -7,18 +7,15 @@ from typing import Protocol
 
 from agent.events import Event
 from agent.messages import Json
-from gateway.envelopes import Attachment, Button, Chat, Incoming
+from gateway.envelopes import Attachment, Button, Chat, Incoming, RawUpdate
+from gateway.runtime.retries import GaveUp, Outage, Refusal
 
 
-class TryLater(Exception):
+class TryLater(Outage):
     """A failure that is worth a retry, after `seconds` if the platform has said how long."""
 
-    def __init__(self, reason: object, seconds: float | None = None) -> None:
-        super().__init__(reason)
-        self.seconds = seconds
 
-
-class Undeliverable(Exception):
+class Undeliverable(Refusal):
     """A refusal that no retry will change: the bot is blocked, say, or the chat is gone."""
 
 
@@ -64,6 +61,9 @@ class Host(Protocol):
         Returns False if the sender is not let in.
         """
 
+    async def set_aside(self, update: RawUpdate, cause: GaveUp) -> None:
+        """Keep an update that could not be taken in, and tell its sender. Then acknowledge it."""
+
     async def move(self, old: Chat, new: Chat) -> None:
         """Carry a group's conversation over to its new id."""
 
@@ -100,6 +100,9 @@ class Platform(ABC):
 
         A failure is raised as `TryLater` or `Undeliverable`.
         """
+
+    async def replay(self, update: Json, host: Host) -> None:  # noqa: B027
+        """Hand over again the `data` of an update that this adapter has set aside."""
 
     async def identify(self) -> str:
         """Check the token, and return the bot's name."""

@@ -23,7 +23,7 @@ class RateLimit:
 
     def allows(self, key: str = "") -> bool:
         """Whether one more event may happen now. If it may, it is counted."""
-        now = self._clock.now()
+        now = self._clock.monotonic()
         full_at = max(self._full_at.get(key, now), now) + self._interval
         if full_at - now > self._seconds + self._interval / 2:  # The half absorbs rounding.
             return False

@@ -38,9 +38,13 @@ class FakeClock(Clock):
 
     def __init__(self, start=1_800_000_000.0):
         self.time = start
+        self.offset = 0  # How far the wall clock alone has been set.
         self.slept = []
 
     def now(self):
+        return self.time + self.offset
+
+    def monotonic(self):
         return self.time
 
     async def sleep(self, seconds):

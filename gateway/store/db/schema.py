@@ -6,6 +6,8 @@ A lineage's id is that of its first session. The stored column is named `thread_
 knows it by the key `lineage_id`.
 """
 
+import time
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -23,7 +25,7 @@ from sqlalchemy import (
 
 from gateway.store.db.rules import Custom, DeleteRows, Keep, Readdress, Reassign, declare
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -245,6 +247,7 @@ inbox = Table(
     Column("attempts", Integer, nullable=False, default=0),
     Column("stored", Integer, nullable=False, default=0),  # It is in the transcript.
     Column("done", Integer, nullable=False, default=0),
+    Column("queued_at", Float, default=time.time),
     UniqueConstraint("platform", "key", name="uq_inbox_key"),
     Index("ix_inbox_waiting", "done", "conversation_id"),
     sqlite_autoincrement=True,
@@ -268,12 +271,53 @@ outbox = Table(
     Column("post", JSON, nullable=False),
     Column("data", LargeBinary),  # A file's.
     Column("parts_sent", Integer, nullable=False, default=0),
+    Column("queued_at", Float, default=time.time),
+    Column("attempts", Integer, nullable=False, server_default="0"),
     Index("ix_outbox_chat", "platform", "chat_id"),
     sqlite_autoincrement=True,
     info=declare(
         erase=[Keep("A row is deleted as soon as it is sent.")],
         link=[Keep("A post belongs to a chat, not to a conversation.")],
         move=[Readdress()],
+    ),
+)
+
+# Items that a queue has given up on. They stay until they are retried or dropped.
+set_aside = Table(
+    "set_aside",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("queue", Text, nullable=False),
+    Column("conversation_id", ForeignKey("conversations.id")),  # Unset if its chat is unknown.
+    Column("platform", Text, nullable=False),
+    Column("chat_id", Text, nullable=False),
+    Column("identity", Text, nullable=False),  # Whose words it holds, if one person's.
+    Column("item", JSON, nullable=False),  # What its queue needs to try it again.
+    Column("data", LargeBinary),  # A file's.
+    Column("reason", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("at", Float, nullable=False),
+    Column("retry", Integer, nullable=False, default=0),  # The command line has asked for that.
+    sqlite_autoincrement=True,
+    info=declare(
+        erase=[DeleteRows(by="conversation_id"), DeleteRows(by="identity")],
+        link=[Reassign()],
+        move=[Readdress()],
+    ),
+)
+
+# Messages on a platform that show a reply while it is written, so that a crash leaves none behind.
+previews = Table(
+    "previews",
+    metadata,
+    Column("platform", Text, primary_key=True),
+    Column("chat_id", Text, primary_key=True),
+    Column("message_id", Text, primary_key=True),
+    Column("inbox_id", Integer, nullable=False),  # The message that is being answered.
+    info=declare(
+        erase=[Keep("It holds no words, and goes with its preview.")],
+        link=[Keep("A preview belongs to a chat, not to a conversation.")],
+        move=[Keep("A message's id holds only under the group's old id.")],
     ),
 )
 

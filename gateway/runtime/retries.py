@@ -1,0 +1,107 @@
+"""The one policy for an item that fails, in any queue.
+
+    work ──► done
+     │ Outage    wait, and try the same form again, for as long as it takes
+     │ Refusal   go on to the next, simpler form
+     │ a fault   try once more, and then go on to the next form
+     ▼
+    no form is left ──► GaveUp: the queue sets the item aside, says so, and goes on
+
+Attempts that end with the process are counted in the item's row. They use up the forms too.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from agent.clock import Clock
+from agent.errors import ThreadkeepError
+from agent.redaction import redact
+from gateway.runtime.lanes import backoff
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+Form = Callable[[], Awaitable[T]]  # One way of doing an item's work.
+
+MAX_CRASHES = 7
+_CRASHES_BEFORE_SIMPLEST = 5
+_TRIES_FOR_A_FORM = 2
+_MAX_OUTAGE_DELAY = 8  # So that the end of an outage is soon noticed.
+_MAX_REASON_CHARS = 300
+
+
+class Outage(Exception):
+    """A failure that is not the item's fault. `seconds` is the wait, if the other side named it."""
+
+    def __init__(self, reason: object, seconds: float | None = None) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
+class Refusal(Exception):
+    """A failure that no retry of the same form will change."""
+
+
+class GaveUp(Exception):
+    """No form of an item has worked. Its text is the reason, which is fit for a log or a chat."""
+
+    def __init__(self, reason: str, attempts: int) -> None:
+        super().__init__(reason)
+        self.attempts = attempts
+
+
+async def attempt(
+    what: str,
+    forms: Sequence[Form[T]],
+    clock: Clock,
+    *,
+    crashes: int = 0,
+    reraise: tuple[type[Exception], ...] = (),
+) -> T:
+    """Return the result of the first form that works, or raise `GaveUp`.
+
+    `what` names the item in the log, and holds none of its text. `crashes` is how many earlier
+    attempts were cut short. Errors in `reraise` are the caller's to handle.
+    """
+    if crashes >= MAX_CRASHES:
+        raise GaveUp("I was restarted several times while working on it", crashes)
+    if crashes >= _CRASHES_BEFORE_SIMPLEST:
+        forms = forms[-1:]
+    attempts = crashes
+    reason = ""
+    for form in forms:
+        for _ in range(_TRIES_FOR_A_FORM):
+            attempts += 1
+            try:
+                return await _through_outages(what, form, clock)
+            except reraise:
+                raise
+            except Refusal as refusal:
+                reason = describe(refusal)
+                log.warning("%s was refused: %s", what, reason)
+                break
+            except Exception as fault:
+                reason = describe(fault)
+                log.exception("%s failed.", what)
+    raise GaveUp(reason, attempts)
+
+
+async def _through_outages(what: str, form: Form[T], clock: Clock) -> T:
+    failures = 0
+    while True:
+        try:
+            return await form()
+        except Outage as outage:
+            delay = outage.seconds or min(backoff(failures), _MAX_OUTAGE_DELAY)
+            log.warning("%s has to wait (%s). Next try in %.0f s.", what, outage, delay)
+            await clock.sleep(delay)
+            failures += 1
+
+
+def describe(error: Exception) -> str:
+    """Why an attempt failed. An unforeseen error may quote the item, so only its type is given."""
+    if isinstance(error, Outage | Refusal | ThreadkeepError):
+        return redact(" ".join(str(error).split()))[:_MAX_REASON_CHARS].rstrip(".")
+    return f"an internal error ({type(error).__name__})"
