@@ -20,6 +20,9 @@ class Chat:
     platform: str
     id: str  # A topic's is its group's, a slash and its own.
 
+    def __str__(self) -> str:
+        return f"{self.platform}:{self.id}"
+
     @property
     def audience(self) -> str:
         """Who reads the chat: one person, or one group with all of its topics."""
@@ -105,6 +108,7 @@ class Post:
     buttons: tuple[Button, ...] = ()
     reply_to: str | None = None
     replaces: str | None = None  # The preview that is to become its first part.
+    is_apology: bool = False  # It is about a post that failed. If it fails too, it is dropped.
 
 
 @dataclass(frozen=True)
@@ -113,8 +117,9 @@ class OutboxItem:
 
     id: int
     key: str
-    post: Post
+    post: Post | None  # None if its row cannot be read.
     parts_sent: int = 0
+    attempts: int = 0  # Those that the end of the process has cut short.
 
 
 def command_name(text: str) -> str | None:

@@ -30,10 +30,12 @@ from gateway.inbox.dispatch import Dispatcher
 from gateway.inbox.handler import Handler
 from gateway.inbox.intake import Intake, TurnQueue
 from gateway.inbox.interrupts import Interrupts
+from gateway.inbox.retrier import Retrier
 from gateway.inbox.scheduler import ReminderScheduler
 from gateway.media.reader import AttachmentReader
 from gateway.models.registry import ModelRegistry, Say
 from gateway.ops.health import Health
+from gateway.ops.queue_watch import stuck_chats
 from gateway.ops.supervisor import PlatformSupervisor
 from gateway.platforms.base import Platform
 from gateway.plugins.engines import enable_plugins
@@ -177,7 +179,7 @@ def _build_dispatcher(services: Services, conversations: ConversationCache) -> D
     )
     interrupts = Interrupts()
     handler = Handler(
-        database, services.gate, delivery, conversations, commands, interrupts, new_turn
+        database, clock, services.gate, delivery, conversations, commands, interrupts, new_turn
     )
     return Dispatcher(
         config, database, clock, services.platforms, conversations, multipart, interrupts, handler
@@ -225,8 +227,10 @@ def _build_frontend(services: Services, turns: TurnQueue) -> Frontend:
         turns,
         settings.limits.messages_per_hour,
     )
-    reminders = ReminderScheduler(database, clock, platforms, turns, services.delivery)
-    health = Health(database, platforms.values(), settings.health.listen)
+    retrier = Retrier(database, platforms, intake, turns)
+    reminders = ReminderScheduler(database, clock, platforms, turns, services.delivery, retrier)
+    check_chats = partial(stuck_chats, database, platforms, settings.health.max_wait_seconds)
+    health = Health(database, platforms.values(), settings.health.listen, [check_chats])
     supervisor = PlatformSupervisor(platforms.values(), intake, health, database, clock)
     return Frontend(intake, reminders, health, supervisor)
 

@@ -1,5 +1,6 @@
 """Finding durable facts in what people have said."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,13 +16,14 @@ from agent.tokens import estimate_tokens_rough
 
 _PROMPT = files(__package__).joinpath("facts.txt").read_text(encoding="utf-8").strip()
 _ANSWER = re.compile(r"## New Facts(.*?)(?:## Outdated Facts(.*))?\Z", re.DOTALL)
-_ITEM = re.compile(r"^[-*] +(\S.*?)\s*$", re.MULTILINE)
+_ITEM = re.compile(r"^[-*] +(\S(?:.*\S)?)", re.MULTILINE)
 _MAX_FACT_CHARS = 300
 _MAX_NEW_FACTS = 20
 _MAX_MESSAGE_CHARS = 2_000  # More than this is pasted material.
 _MAX_CUE_CHARS = 200
 _MAX_BATCH_TOKENS = 30_000
 _MAX_CALLS = 32  # For one batch.
+_PIECES = 4
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,15 @@ async def extract(
         elif middle := len(part) // 2:
             waiting += [part[middle:], part[:middle]]
     return found
+
+
+async def extract_in_pieces(summariser: Summariser, entries: Sequence[str]) -> ExtractedFacts:
+    """`extract` in a few far smaller requests, which leave out what is known already."""
+    size = math.ceil(len(entries) / _PIECES)
+    new = []
+    for start in range(0, len(entries), size):
+        new += (await extract(summariser, entries[start : start + size], [])).new
+    return ExtractedFacts(new, [])
 
 
 async def _read(summariser: Summariser, chat: str, known: Sequence[str]) -> ExtractedFacts | None:

@@ -16,6 +16,8 @@ pairing = typer.Typer(help="Let strangers in by their codes.")
 app.add_typer(pairing, name="pairing")
 sessions = typer.Typer(help="Read stored sessions.")
 app.add_typer(sessions, name="sessions")
+queue = typer.Typer(help="See what waits or was set aside, and retry it.")
+app.add_typer(queue, name="queue")
 imports = typer.Typer(help="Bring over settings and history.", no_args_is_help=True)
 app.add_typer(imports, name="import")
 
@@ -250,6 +252,40 @@ def pairing_revoke(who: Annotated[str, typer.Argument(help="An id from the list.
     from gateway.cli.pairing import revoke
 
     revoke(who)
+
+
+ItemIds = Annotated[list[int] | None, typer.Argument(help="Numbers from the list.")]
+Every = Annotated[bool, typer.Option("--all", help="Everything that is set aside.")]
+
+
+@queue.callback(invoke_without_command=True)
+def queue_default(context: typer.Context) -> None:
+    if context.invoked_subcommand is None:
+        queue_list()
+
+
+@queue.command("list")
+def queue_list() -> None:
+    """Show what waits, and what was set aside and why."""
+    from gateway.cli.queue import show
+
+    show()
+
+
+@queue.command("retry")
+def queue_retry(ids: ItemIds = None, every: Every = False) -> None:
+    """Have the daemon try set-aside items again."""
+    from gateway.cli.queue import retry
+
+    retry(ids or [], every)
+
+
+@queue.command("drop")
+def queue_drop(ids: ItemIds = None, every: Every = False) -> None:
+    """Delete set-aside items for good."""
+    from gateway.cli.queue import drop
+
+    drop(ids or [], every)
 
 
 @config.command("get")

@@ -88,9 +88,10 @@ class LimitSettings(TurnLimits):
 
 
 class HealthSettings(Section):
-    """The `health` section: where /healthz and /metrics are served."""
+    """The `health` section: where /healthz and /metrics are served, and what counts as stuck."""
 
     listen: AddressOrOff = "127.0.0.1:9464"
+    max_wait_seconds: float = Field(default=300, gt=0, allow_inf_nan=False)
 
 
 class LoggingSettings(Section):

@@ -1,21 +1,27 @@
 """Reads conversations for durable facts, beside their turns and never in their way."""
 
+import asyncio
 import logging
+from functools import partial
 
 from agent.clock import Clock
 from agent.compaction.summary import Summariser
 from agent.errors import ThreadkeepError
-from agent.memory.facts import extract, split_into_batches
+from agent.memory.facts import ExtractedFacts, extract, extract_in_pieces, split_into_batches
 from agent.memory.pins import fit_facts
+from agent.providers.errors import OUTAGES, ProviderError
 from gateway.config.schema import Settings
 from gateway.models.registry import ModelRegistry
 from gateway.runtime.lanes import Lanes
-from gateway.store import sessions, standing
+from gateway.runtime.retries import Form, GaveUp, Refusal, attempt
+from gateway.store import giving_up, sessions, standing
 from gateway.store.db.database import Database
 from gateway.store.sessions import Session
 from gateway.store.spending_caps import PendingCharges, SpendingCaps
 
 log = logging.getLogger(__name__)
+
+_PROBE = "[user] Hello.\n"
 
 
 class FactLearner:
@@ -30,6 +36,7 @@ class FactLearner:
         caps: SpendingCaps,
     ) -> None:
         self._database = database
+        self._clock = clock
         self._settings = settings
         self._models = models
         self._caps = caps
@@ -66,8 +73,34 @@ class FactLearner:
         summariser = Summariser(options.model, options.summary_model, charges)
         window = summariser.model.limits.window
         unread = await standing.unread(self._database, session.conversation_id)
-        for batch, last_id in split_into_batches(unread, window):
+        for batch, last_id in await asyncio.to_thread(list, split_into_batches(unread, window)):
             choices = await standing.load(self._database, session, self._settings)
             known = fit_facts(choices.standing, 4 * window)["facts"]  # More than a prompt holds.
-            found = await extract(summariser, batch, known)
-            await standing.learn(self._database, session, found, last_id, charges.take())
+            try:
+                found = await self._read(session, summariser, batch, known)
+            except GaveUp as cause:
+                await extract(summariser, [_PROBE], [])  # If this fails too, the batch is not why.
+                await giving_up.on_facts(self._database, session, last_id, charges.take(), cause)
+            else:
+                await standing.learn(self._database, session, found, last_id, charges.take())
+
+    async def _read(
+        self, session: Session, summariser: Summariser, batch: list[str], known: list[str]
+    ) -> ExtractedFacts:
+        """Read a batch, whole or else in pieces. An outage is left to the next compaction."""
+        forms = [
+            partial(_refusing, partial(extract, summariser, batch, known)),
+            partial(_refusing, partial(extract_in_pieces, summariser, batch)),
+        ]
+        what = f"Reading conversation {session.conversation_id} for facts"
+        return await attempt(what, forms, self._clock, reraise=(ProviderError,))
+
+
+async def _refusing(read: Form[ExtractedFacts]) -> ExtractedFacts:
+    """Run a reading, with any error of the model's that is no outage raised as a refusal."""
+    try:
+        return await read()
+    except ProviderError as error:
+        if error.kind in OUTAGES:
+            raise
+        raise Refusal(error) from error

@@ -27,8 +27,7 @@ from gateway.store import approvals, inbox
 from gateway.store.db.database import Database
 from gateway.store.standing import ChatChoices
 
-_MAX_ATTEMPTS = 7
-_GAVE_UP = "I was restarted several times while answering that, so I have set it aside. Ask again?"
+_UNREAD_ATTACHMENTS = "Reading what you attached kept failing, so I answer without it."
 _ALSO_AS_FILE = 12_000  # Characters.
 
 
@@ -42,17 +41,13 @@ class Turn:
     delivery: Delivery
     attachments: AttachmentReader
     multipart: Multipart
+    reads_attachments: bool = True  # If not, they are only named.
     _preview: Preview | None = None
     _has_unsent_text: bool = False
 
     async def answer(self, choices: ChatChoices | None = None) -> None:
         """Have the agent answer the message. Pass the chat's choices if they have been read."""
         asked = self.item.message
-        extra_attempts = 1 if asked.attachments else 0  # Reading them counts as one.
-        if self.item.attempts >= _MAX_ATTEMPTS + extra_attempts:
-            await self.abandon("it kept being interrupted", [Post(_GAVE_UP)])
-            return
-
         with self.delivery.preview(asked) as self._preview:
             if not await self._begin(choices):
                 return
@@ -78,12 +73,21 @@ class Turn:
         if self._needs_storing:
             message = to_message(self.item.message, await transcript.time_zone())
             await transcript.begin_turn(self.item, [message])
+        await self._end(await self._wind_up(reason), reply)
+
+    async def leave_history_valid(self, reason: str) -> None:
+        """Close what an item that has been set aside has left open."""
+        reset_turn(self.conversation.transcript)
+        await self.conversation.transcript.append(*await self._wind_up(reason))
+
+    async def _wind_up(self, reason: str) -> list[Message]:
+        """Withdraw the turn's question, and return the messages that end it early."""
         await approvals.withdraw(self.database, self.conversation.id)
         ending = self._stub_results()
-        last = transcript.messages[-1]
+        last = self.conversation.transcript.messages[-1]
         if ending or last["role"] == "tool" or is_request(last) or is_nudge(last):
             ending.append(note("assistant", f"[This turn ended early: {reason}.]"))
-        await self._end(ending, reply)
+        return ending
 
     async def report(self, event: Event) -> None:
         """Pass an event on to whoever it concerns."""
@@ -132,8 +136,6 @@ class Turn:
         if self._needs_storing:
             choices = choices or await transcript.choices()
             await announce_standing(context, choices.standing)
-            if self.item.message.attachments:  # One that crashes us must not do so for ever.
-                await inbox.count_attempt(self.database, self.item)
             said = [await self._read(self.item.message, ZoneInfo(choices.timezone))]
         if not await transcript.begin_turn(self.item, said):
             return False
@@ -155,7 +157,9 @@ class Turn:
     async def _read(self, incoming: Incoming, zone: tzinfo | None = None) -> Message:
         """The message as the model will see it, with its attachments read if it is to us."""
         contents = None
-        if incoming.attachments and incoming.addressed:
+        if incoming.attachments and incoming.addressed and not self.reads_attachments:
+            await self.report(Notice(_UNREAD_ATTACHMENTS))
+        elif incoming.attachments and incoming.addressed:
             model = (await self.conversation.agent()).context.options.model
             contents = await self.attachments.read(incoming, model, self.conversation.workspace)
             for content in contents:

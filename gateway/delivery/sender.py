@@ -1,25 +1,18 @@
 """Sending what is in the outbox: in order for each chat, and until it has gone."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from itertools import count
+from contextlib import contextmanager
 
 from agent.clock import Clock
 from agent.events import Event
+from gateway.delivery.posts import Posting
 from gateway.delivery.previews import Preview, PreviewQuota
 from gateway.envelopes import Chat, Incoming, OutboxItem, Post
-from gateway.platforms.base import Moved, Part, Platform, TryLater, Undeliverable
-from gateway.runtime import metrics
-from gateway.runtime.lanes import Lanes, backoff
+from gateway.platforms.base import Moved, Platform
+from gateway.runtime.lanes import Lanes
 from gateway.store import chats, outbox
 from gateway.store.db.database import Database
-
-log = logging.getLogger(__name__)
-
-_MAX_RETRY_DELAY = 8  # So that the end of an outage is soon noticed.
 
 
 class Delivery:
@@ -116,72 +109,14 @@ class Delivery:
             return
         if unsent is None:
             unsent = await outbox.unsent(self._database, chat)
-        for item in unsent:
-            try:
-                await self._send(chat, item)
-                metrics.REPLIES.labels("sent").inc()
-            except Moved as moved:
-                new = Chat(chat.platform, moved.new_id)
-                await chats.move(self._database, chat, new)
-                self.wake(new)
-                return
-            except Undeliverable as error:
-                log.error("A reply to %s chat %s was refused: %s", chat.platform, chat.id, error)
-                metrics.REPLIES.labels("refused").inc()
-                if item.post.data is not None:
-                    await self.post(chat, Post(f"{item.post.text} could not be sent: {error}"))
-            await outbox.remove(self._database, item)
-
-    async def _send(self, chat: Chat, item: OutboxItem) -> None:
-        """Send a post's parts, from the first that has not gone yet."""
         platform = self._platforms[chat.platform]
-        post = item.post
-        if post.data is None:
-            parts = platform.split(post.text, post.markdown)
-        else:
-            parts = [Part(post.text, data=post.data)]
-        for number in range(item.parts_sent, len(parts)):
-            is_first = number == 0
-            is_last = number + 1 == len(parts)
-            part = replace(
-                parts[number],
-                key=f"{item.key}-{number}",
-                reply_to=post.reply_to if is_first else None,
-                buttons=post.buttons if is_last else (),
-            )
-            if is_first and post.replaces:
-                await self._replace_preview(platform, chat.id, post.replaces, part)
-            else:
-                await self._send_part(platform, chat.id, part)
-            if not is_last:
-                await outbox.record_progress(self._database, item, number + 1)
-
-    async def _replace_preview(
-        self, platform: Platform, chat_id: str, preview: str, part: Part
-    ) -> None:
+        if len(unsent) == outbox.BATCH:
+            self.wake(chat)
         try:
-            await platform.edit(chat_id, preview, part)
-        except (TryLater, Undeliverable):
-            await self._send_part(platform, chat_id, part)
-            with suppress(TryLater, Undeliverable):
-                await platform.delete(chat_id, preview)
-
-    async def _send_part(self, platform: Platform, chat_id: str, part: Part) -> None:
-        """Send one part, through any outage. If its formatting is refused, it goes plain."""
-        for failures in count():
-            try:
-                await platform.send(chat_id, part)
-                return
-            except TryLater as error:
-                delay = error.seconds or min(backoff(failures), _MAX_RETRY_DELAY)
-                log.warning(
-                    "Sending on %s failed (%s). Next try in %.0f s.", platform.name, error, delay
-                )
-                await self._clock.sleep(delay)
-            except Undeliverable as error:
-                if not part.entities or isinstance(error, Moved):
-                    raise
-                break
-        links = [entity["url"] for entity in part.entities if "url" in entity]
-        for plain in platform.split("\n".join([part.text, *links]), markdown=False):
-            await self._send_part(platform, chat_id, replace(part, text=plain.text, entities=()))
+            for item in unsent:
+                if not await Posting(item, chat, platform, self._database, self._clock).run():
+                    self.wake(chat)
+        except Moved as moved:
+            new = Chat(chat.platform, moved.new_id)
+            await chats.move(self._database, chat, new)
+            self.wake(new)

@@ -1,6 +1,7 @@
 """Works through the inbox: one turn at a time in a conversation, and many conversations at once."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import takewhile
 from zoneinfo import ZoneInfo
 
@@ -16,11 +17,14 @@ from gateway.inbox.handler import Handler
 from gateway.inbox.interrupts import Interrupts
 from gateway.media.to_message import to_message
 from gateway.runtime.lanes import Lanes
-from gateway.store import inbox, reminders
+from gateway.runtime.retries import GaveUp, attempt
+from gateway.store import giving_up, inbox, reminders
 from gateway.store.db.database import Database
 from gateway.store.inbox import Backlog
 from gateway.store.sessions import LeaseLost, StaleSession
 from gateway.store.standing import ChatChoices
+
+_MAX_OVERHEARD_AT_ONCE = 50  # In one write, for which other chats' writes wait.
 
 
 class Dispatcher:
@@ -42,6 +46,7 @@ class Dispatcher:
     ) -> None:
         self._config = config
         self._database = database
+        self._clock = clock
         self._platforms = platforms
         self._conversations = conversations
         self._multipart = multipart
@@ -114,7 +119,11 @@ class Dispatcher:
     async def _backlog(self, conversation_id: int) -> Backlog:
         if prefetched := self._prefetched.pop(conversation_id, None):
             return prefetched
-        return await inbox.waiting(self._database, conversation_id, self._platforms)
+        while True:
+            backlog = await inbox.waiting(self._database, conversation_id, self._platforms)
+            if not backlog.unreadable:
+                return backlog
+            await giving_up.on_unreadable_messages(self._database, backlog.unreadable)
 
     async def _take_next(self, backlog: Backlog) -> int:
         """Deal with what comes first, and say how many items that was."""
@@ -128,19 +137,31 @@ class Dispatcher:
         item = await self._multipart.gather(first)
         if item.message.addressed:
             await self._handler.handle(item, backlog.choices)
-            taken = [item]
+            taken = 1
         else:
             was_merged = item is not first  # Then some of the rest are closed.
-            taken = [item] if was_merged else [item, *takewhile(_is_chatter, rest)]
-            await self._overhear(taken, backlog.choices)
+            chatter = [] if was_merged else takewhile(_is_chatter, rest[:_MAX_OVERHEARD_AT_ONCE])
+            taken = await self._overhear([item, *chatter], backlog.choices)
         self._conversations.rest(item.conversation_id)
-        return len(taken)
+        return taken
 
-    async def _overhear(self, items: list[InboxItem], choices: ChatChoices | None) -> None:
-        """Store talk that is not meant for us. That calls no model, and loads no view."""
+    async def _overhear(self, items: list[InboxItem], choices: ChatChoices | None) -> int:
+        """Store talk that is not meant for us, or else its first item. Say how much that was."""
+        batches = [items, items[:1]] if items[1:] else [items]
+        forms = [partial(self._store_overheard, batch, choices) for batch in batches]
+        what = f"Storing the talk in {items[0].message.chat}"
+        try:
+            return await attempt(what, forms, self._clock, reraise=(StaleSession,))
+        except GaveUp as cause:
+            await self._handler.give_up(items[0], cause)
+            return 1
+
+    async def _store_overheard(self, items: list[InboxItem], choices: ChatChoices | None) -> int:
+        """That calls no model, and loads no view."""
         transcript = await self._conversations.get_for_appending(items[0].conversation_id)
         zone = ZoneInfo(choices.timezone) if choices else await transcript.time_zone()
         await transcript.take_in([(item, to_message(item.message, zone)) for item in items])
+        return len(items)
 
 
 def _is_chatter(item: InboxItem) -> bool:

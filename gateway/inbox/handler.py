@@ -5,8 +5,10 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
+from agent.clock import Clock
 from agent.errors import ThreadkeepError
 from gateway.access.gate import Gate
 from gateway.commands.runner import CommandRunner
@@ -18,15 +20,15 @@ from gateway.delivery.sender import Delivery
 from gateway.envelopes import InboxItem, Post, command_name
 from gateway.inbox.interrupts import Interrupts
 from gateway.runtime import metrics
-from gateway.store import inbox
-from gateway.store.db.database import Database
+from gateway.runtime.retries import GaveUp, Outage, attempt
+from gateway.store import giving_up, inbox
+from gateway.store.db.database import Database, is_corruption
 from gateway.store.sessions import StaleSession
 from gateway.store.standing import ChatChoices
 
 log = logging.getLogger(__name__)
 
 _SUSPECT_ATTEMPTS = 4
-_UNEXPECTED = "Something went wrong on my side, and the log has the details. Your message is kept."
 
 
 class Handler:
@@ -35,6 +37,7 @@ class Handler:
     def __init__(
         self,
         database: Database,
+        clock: Clock,
         gate: Gate,
         delivery: Delivery,
         conversations: ConversationCache,
@@ -43,6 +46,7 @@ class Handler:
         new_turn: Callable[[InboxItem, Conversation], Turn],
     ) -> None:
         self._database = database
+        self._clock = clock
         self._gate = gate
         self._delivery = delivery
         self._conversations = conversations
@@ -53,27 +57,69 @@ class Handler:
         self._suspects = asyncio.Lock()
 
     async def handle(self, item: InboxItem, choices: ChatChoices | None) -> None:
+        """Answer it, or else answer it without its attachments, or else set it aside.
+
+        `choices` come with a message that has only just been stored.
+        """
         start = time.monotonic()
         outcome = "failed"
         try:
             async with self._suspects if item.attempts >= _SUSPECT_ATTEMPTS else nullcontext():
-                await self._route(item, choices)
-            outcome = "done"
-        except StaleSession:
-            raise
-        except ThreadkeepError as error:
-            log.warning("A turn failed: %s", error)
-            await self._abandon(item, "it failed", Post(f"⚠️ {error}"))
-        except Exception:
-            log.exception("A turn failed.")
-            self._conversations.evict(item.conversation_id)
-            await self._abandon(item, "it failed", Post(f"⚠️ {_UNEXPECTED}"))
+                outcome = await self._attempt(item, choices)
+        except GaveUp as cause:
+            await self.give_up(item, cause)
         finally:
             metrics.TURNS.labels(outcome).inc()
             metrics.TURN_SECONDS.labels(outcome).inc(time.monotonic() - start)
 
-    async def _route(self, item: InboxItem, choices: ChatChoices | None) -> None:
-        turn = await self._turn(item)
+    async def _attempt(self, item: InboxItem, choices: ChatChoices | None) -> str:
+        async def form(reads_attachments: bool) -> str:
+            nonlocal choices
+            fresh, choices = choices, None  # They vouch for the item only until it has been tried.
+            current = item if fresh else await inbox.count_attempt(self._database, item)
+            return await self._try(current, fresh, reads_attachments) if current else "done"
+
+        forms = [partial(form, reads_attachments=True)]
+        if item.message.attachments and not item.stored:
+            forms.append(partial(form, reads_attachments=False))
+        what = f"A turn in {item.message.chat}"
+        return await attempt(
+            what, forms, self._clock, crashes=item.attempts, reraise=(StaleSession,)
+        )
+
+    async def _try(
+        self, item: InboxItem, choices: ChatChoices | None, reads_attachments: bool
+    ) -> str:
+        """One attempt, and its outcome. A failure that has words for the user ends the item."""
+        try:
+            try:
+                turn = replace(await self._turn(item), reads_attachments=reads_attachments)
+                await self._route(turn, choices)
+            except ThreadkeepError as error:
+                log.warning("A turn in %s failed: %s", item.message.chat, error)
+                await self._abandon(item, "it failed", Post(f"⚠️ {error}"))
+                return "failed"
+        except Exception as error:
+            self._conversations.evict(item.conversation_id)  # It may be in any state.
+            if is_corruption(error):
+                raise Outage("the database may be damaged") from error
+            raise
+        return "done"
+
+    async def give_up(self, item: InboxItem, cause: GaveUp) -> None:
+        """Set an item aside. That needs nothing of its conversation, which may be what fails."""
+        await giving_up.on_message(self._database, item, cause)
+        self._delivery.wake(item.message.chat)
+        self._interrupts.finish(item)
+        if item.message.addressed:
+            try:
+                await (await self._turn(item)).leave_history_valid("it kept failing")
+            except Exception:
+                log.exception("The history of %s is left for its next turn.", item.message.chat)
+                self._conversations.evict(item.conversation_id)
+
+    async def _route(self, turn: Turn, choices: ChatChoices | None) -> None:
+        item = turn.item
         message = item.message
         is_command = command_name(message.text) is not None
         if message.scheduled and not await self._gate.admits(message):

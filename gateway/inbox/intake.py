@@ -15,7 +15,7 @@ from gateway.platforms.base import MenuEntry
 from gateway.runtime import metrics
 from gateway.runtime.rate_limit import RateLimit
 from gateway.runtime.retries import GaveUp
-from gateway.store import chats, cursors, inbox, set_aside
+from gateway.store import chats, cursors, giving_up, inbox
 from gateway.store.db.database import Database
 
 _TOO_FAST = (
@@ -113,7 +113,7 @@ class Intake:
         origin = update.origin
         if origin and not await self._gate.admits(origin):
             return
-        await set_aside.add_update(self._database, update, cause)
+        await giving_up.on_update(self._database, update, cause)
         if origin:
             self._delivery.wake(origin.chat)
 

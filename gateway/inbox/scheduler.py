@@ -7,6 +7,7 @@ from collections.abc import Collection
 from agent.clock import Clock
 from gateway.delivery.sender import Delivery
 from gateway.inbox.intake import TurnQueue
+from gateway.inbox.retrier import Retrier
 from gateway.store import reminders
 from gateway.store.db.database import Database
 
@@ -16,7 +17,7 @@ _POLL_SECONDS = 2.0  # It polls, since another process may add one and a machine
 
 
 class ReminderScheduler:
-    """Looks for reminders that are due, and for posts that the command line has left to send."""
+    """Looks for reminders that are due, and for what the command line has left to send or retry."""
 
     def __init__(
         self,
@@ -25,24 +26,29 @@ class ReminderScheduler:
         platforms: Collection[str],
         turns: TurnQueue,
         delivery: Delivery,
+        retrier: Retrier,
     ) -> None:
         self._database = database
         self._clock = clock
         self._platforms = platforms
         self._turns = turns
         self._delivery = delivery
+        self._retrier = retrier
 
     async def run(self) -> None:
         while True:
             try:
-                await self.fire_due()
-                await self._delivery.resume()
+                await self.poll()
             except Exception:
                 log.exception("Looking for reminders failed.")
             await asyncio.sleep(_POLL_SECONDS)
 
+    async def poll(self) -> None:
+        await self._retrier.retry_marked()
+        await self.fire_due()
+        await self._delivery.resume()
+
     async def fire_due(self) -> None:
-        earliest = await reminders.earliest(self._database, self._platforms)
         now = self._clock.now()
-        if earliest is not None and earliest <= now:
+        while await reminders.is_any_due(self._database, self._platforms, now):
             await self._turns.fire_reminders(now)

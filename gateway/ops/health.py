@@ -11,14 +11,18 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
 from agent.redaction import redact
 from gateway.config.values import host_and_port
+from gateway.ops.queue_watch import measure_queues
 from gateway.platforms.base import Platform
 from gateway.runtime import metrics
-from gateway.store import inbox
+from gateway.runtime.loop_lag import watch_loop_lag
+from gateway.runtime.retries import describe
+from gateway.runtime.tasks import background_tasks
 from gateway.store.db.database import Database
 
 log = logging.getLogger(__name__)
 
 _REQUEST_TIMEOUT = 5
+_CHECK_TIMEOUT = 2
 _MAX_REQUEST_BYTES = 8_192
 
 
@@ -49,9 +53,11 @@ class Health:
         """What is wrong, by part."""
         platforms = [] if self.standing_by else self._platforms
         found = {platform.name: platform.problem() for platform in platforms}
-        found |= {**self._given_up, "database": self._database.trouble}
-        for check in self._checks:
-            found |= await check()
+        found |= self._given_up
+        for result in await asyncio.gather(*map(_run_check, self._checks)):
+            found |= result
+        if self._database.trouble:
+            found["database"] = self._database.trouble
         return {part: redact(problem) for part, problem in found.items() if problem}
 
     @asynccontextmanager
@@ -66,7 +72,8 @@ class Health:
                     stack.callback(server.close)
                 except OSError as error:
                     log.warning("There is no /healthz: %s. Change `health.listen`.", error.strerror)
-            stack.callback(asyncio.create_task(self._feed_watchdog()).cancel)
+            tasks = background_tasks(self._feed_watchdog(), watch_loop_lag())
+            await stack.enter_async_context(tasks)
             stack.callback(_notify_systemd, "STOPPING=1")
             _notify_systemd("READY=1")
             yield
@@ -91,10 +98,9 @@ class Health:
             body = json.dumps({"status": "failing" if problems else "ok", "problems": problems})
             return status, "application/json", body.encode()
         if path == "/metrics":
-            unanswered, unsent = await inbox.queue_lengths(self._database)
+            with suppress(TimeoutError):  # Without the database, those keep their last values.
+                await asyncio.wait_for(measure_queues(self._database), _CHECK_TIMEOUT)
             metrics.HEALTHY.set(0 if problems else 1)
-            metrics.UNANSWERED.set(unanswered)
-            metrics.UNSENT.set(unsent)
             metrics.TASKS.set(len(asyncio.all_tasks()))
             text = await asyncio.to_thread(metrics.exposition)
             return "200 OK", "text/plain; version=0.0.4", text
@@ -107,6 +113,17 @@ class Health:
             status = "; ".join(f"{part}: {why}" for part, why in problems.items())
             _notify_systemd(f"WATCHDOG=1\nSTATUS={' '.join(status.split()) or 'ok'}")
             await asyncio.sleep(microseconds / 3e6)
+
+
+async def _run_check(check: Check) -> dict[str, str]:
+    """What a check finds. One that hangs or fails has found that."""
+    try:
+        return await asyncio.wait_for(check(), _CHECK_TIMEOUT)
+    except TimeoutError:
+        return {"database": f"a query has had no answer for {_CHECK_TIMEOUT} s"}
+    except Exception as error:
+        log.exception("A health check failed.")
+        return {"health": f"a check failed with {describe(error)}"}
 
 
 def _notify_systemd(state: str) -> None:

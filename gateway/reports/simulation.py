@@ -23,6 +23,9 @@ class ReplayClock(Clock):
     def now(self) -> float:
         return self.time
 
+    def monotonic(self) -> float:
+        return self.time
+
 
 @dataclass
 class SimulatedServer:

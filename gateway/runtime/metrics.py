@@ -18,8 +18,8 @@ def _counter(name: str, about: str, label: str) -> Counter:
     return Counter(f"threadkeep_{name}", about, [label], registry=_registry)
 
 
-def _gauge(name: str, about: str) -> Gauge:
-    return Gauge(f"threadkeep_{name}", about, registry=_registry)
+def _gauge(name: str, about: str, *labels: str) -> Gauge:
+    return Gauge(f"threadkeep_{name}", about, labels, registry=_registry)
 
 
 MESSAGES = _counter("messages", "Messages stored", "platform")
@@ -34,6 +34,9 @@ DOLLARS_BY_SOURCE = _counter("dollars_by_source", "The same, by where its price 
 HEALTHY = _gauge("healthy", "1 if /healthz names no problem")
 UNANSWERED = _gauge("unanswered_messages", "Messages in the inbox")
 UNSENT = _gauge("unsent_replies", "Posts in the outbox")
+QUEUE_AGE = _gauge("queue_age_seconds", "How long its oldest item has waited", "queue")
+SET_ASIDE = _gauge("set_aside_items", "Items that it has given up on", "queue")
+LOOP_LAG = _gauge("event_loop_lag_seconds", "The worst in the last minute")
 TASKS = _gauge("tasks", "Tasks on the event loop")
 
 

@@ -7,11 +7,15 @@
      ▼
     no form is left ──► GaveUp: the queue sets the item aside, says so, and goes on
 
+An item can also fail in a way that looks like an outage, such as a time-out. If a probe gets
+through while the item still does not, that counts as a refusal.
+
 Attempts that end with the process are counted in the item's row. They use up the forms too.
 """
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from agent.clock import Clock
@@ -24,11 +28,14 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 Form = Callable[[], Awaitable[T]]  # One way of doing an item's work.
+Probe = Callable[[], Awaitable[bool]]  # It tries something trivial in the item's place.
 
 MAX_CRASHES = 7
 _CRASHES_BEFORE_SIMPLEST = 5
 _TRIES_FOR_A_FORM = 2
 _MAX_OUTAGE_DELAY = 8  # So that the end of an outage is soon noticed.
+_FAILURES_BETWEEN_PROBES = 16  # About two minutes.
+_FAILURES_AFTER_PROBE = 3  # The outage may have ended just before it.
 _MAX_REASON_CHARS = 300
 
 
@@ -59,6 +66,7 @@ async def attempt(
     *,
     crashes: int = 0,
     reraise: tuple[type[Exception], ...] = (),
+    probe: Probe | None = None,
 ) -> T:
     """Return the result of the first form that works, or raise `GaveUp`.
 
@@ -69,13 +77,14 @@ async def attempt(
         raise GaveUp("I was restarted several times while working on it", crashes)
     if crashes >= _CRASHES_BEFORE_SIMPLEST:
         forms = forms[-1:]
+    outages = _Outages(what, clock, probe)
     attempts = crashes
     reason = ""
     for form in forms:
         for _ in range(_TRIES_FOR_A_FORM):
             attempts += 1
             try:
-                return await _through_outages(what, form, clock)
+                return await outages.wait_out(form)
             except reraise:
                 raise
             except Refusal as refusal:
@@ -88,16 +97,35 @@ async def attempt(
     raise GaveUp(reason, attempts)
 
 
-async def _through_outages(what: str, form: Form[T], clock: Clock) -> T:
-    failures = 0
-    while True:
-        try:
-            return await form()
-        except Outage as outage:
-            delay = outage.seconds or min(backoff(failures), _MAX_OUTAGE_DELAY)
-            log.warning("%s has to wait (%s). Next try in %.0f s.", what, outage, delay)
-            await clock.sleep(delay)
-            failures += 1
+@dataclass
+class _Outages:
+    """Waits for an outage to end, unless the probe shows that only this item fails."""
+
+    what: str
+    clock: Clock
+    probe: Probe | None
+    _probe_has_worked: bool = False
+
+    async def wait_out(self, form: Form[T]) -> T:
+        failures = 0
+        while True:
+            try:
+                return await form()
+            except Outage as outage:
+                delay = outage.seconds or min(backoff(failures), _MAX_OUTAGE_DELAY)
+                if not outage.seconds:  # A named wait is no evidence against the item.
+                    failures += 1
+                    if await self._is_the_items_fault(failures):
+                        raise Refusal(outage) from outage
+                log.warning("%s has to wait (%s). Next try in %.0f s.", self.what, outage, delay)
+                await self.clock.sleep(delay)
+
+    async def _is_the_items_fault(self, failures: int) -> bool:
+        if self._probe_has_worked:
+            return failures % _FAILURES_BETWEEN_PROBES == _FAILURES_AFTER_PROBE
+        if self.probe and failures % _FAILURES_BETWEEN_PROBES == 0:
+            self._probe_has_worked = await self.probe()
+        return False
 
 
 def describe(error: Exception) -> str:

@@ -1,10 +1,9 @@
 """The inbox: what has been accepted and is not yet answered."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
-from pydantic import TypeAdapter
-from sqlalchemy import Connection, bindparam, exists, func, insert, select, update
+from sqlalchemy import Connection, bindparam, case, exists, insert, select, update
 
 from gateway.config.schema import Settings
 from gateway.envelopes import CONSOLE, InboxItem, Incoming, Post
@@ -12,25 +11,27 @@ from gateway.store import chats, outbox, standing
 from gateway.store.db import schema
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import conversations, inbox, sessions
+from gateway.store.payloads import as_text, read_message
 from gateway.store.standing import ChatChoices
 
 _MAX_BACKLOG = 500
-
-to_incoming = TypeAdapter(Incoming).validate_python
 
 _SEEN = select(inbox.c.id).filter_by(platform=bindparam("platform"), key=bindparam("key"))
 _ADD = insert(inbox).returning(inbox.c.id)
 _OPEN = update(inbox).filter_by(id=bindparam("item"), done=0)
 _CLOSE = _OPEN.values(done=1, message=None)
-_COUNT_ATTEMPT = _OPEN.values(attempts=inbox.c.attempts + 1).returning(inbox.c.attempts)
-_MARK_STORED = _COUNT_ATTEMPT.filter_by(stored=0).values(stored=1)
+_COUNT_ATTEMPT = _OPEN.values(attempts=inbox.c.attempts + 1).returning(inbox.c.stored)
+_AT_LEAST_ONE = case((inbox.c.attempts == 0, 1), else_=inbox.c.attempts)
+_MARK_STORED = _OPEN.filter_by(stored=0).values(stored=1, attempts=_AT_LEAST_ONE)
+_IS_OPEN = select(inbox.c.id).filter_by(id=bindparam("item"), done=0)
 _IS_SHARED = (
     exists()
     .where(schema.chats.c.conversation_id == inbox.c.conversation_id)
     .where((schema.chats.c.platform == CONSOLE) != (inbox.c.platform == CONSOLE))
 )
 _WAITING = (
-    select(inbox, sessions.c.writer, sessions.c.lineage_id, _IS_SHARED.label("shared"))
+    select(inbox.c.id, as_text(inbox.c.message), inbox.c.attempts, inbox.c.stored)
+    .add_columns(sessions.c.writer, sessions.c.lineage_id, _IS_SHARED.label("shared"))
     .select_from(
         inbox.join(conversations).outerjoin(sessions, sessions.c.id == conversations.c.session_id)
     )
@@ -50,10 +51,11 @@ class Backlog:
     lineage_id: str = ""
     shared: bool = False  # The terminal, which is another process, has turns in it too.
     choices: ChatChoices | None = None  # Set if they have been read along with it.
+    unreadable: list[int] = field(default_factory=list)  # The ids of rows that are no message.
 
     @property
     def is_complete(self) -> bool:
-        return len(self.items) < _MAX_BACKLOG
+        return len(self.items) + len(self.unreadable) < _MAX_BACKLOG
 
 
 def add(
@@ -92,7 +94,7 @@ def accept_and_peek(
     if item is None:
         return None, None
     backlog = _backlog(sql, item.conversation_id, platforms, limit=2)
-    if len(backlog.items) > 1:
+    if len(backlog.items) > 1 or backlog.unreadable:
         return item, None
     choices = standing.choices(sql, item.conversation_id, backlog.lineage_id, settings)
     return item, replace(backlog, choices=choices)
@@ -105,12 +107,15 @@ def _backlog(
     found = sql.execute(_WAITING, wanted).all()
     if not found:
         return Backlog([])
-    items = [
-        InboxItem(row.id, conversation_id, to_incoming(row.message), row.attempts, bool(row.stored))
-        for row in found
-    ]
     shared = any(row.shared for row in found)
-    return Backlog(items, found[0].writer, found[0].lineage_id or "", shared)
+    backlog = Backlog([], found[0].writer, found[0].lineage_id or "", shared)
+    for row in found:
+        if message := read_message(row.message):
+            item = InboxItem(row.id, conversation_id, message, row.attempts, bool(row.stored))
+            backlog.items.append(item)
+        else:
+            backlog.unreadable.append(row.id)
+    return backlog
 
 
 waiting = reads(_backlog)
@@ -122,38 +127,39 @@ def waiting_conversations(sql: Connection, platforms: Collection[str]) -> list[i
     return list(sql.scalars(query.distinct()))
 
 
-@reads
-def queue_lengths(sql: Connection) -> tuple[int, int]:
-    """How many items wait in the inbox, and how many in the outbox."""
-    count = select(func.count())
-    unanswered = sql.scalar(count.select_from(inbox).filter_by(done=0))
-    unsent = sql.scalar(count.select_from(schema.outbox))
-    return unanswered or 0, unsent or 0
-
-
 @writes
 def merge(sql: Connection, first: InboxItem, later: InboxItem, whole: Incoming) -> InboxItem:
     """Make two parts of a message one item: the first becomes the whole, and the later closes."""
     sql.execute(_OPEN.values(message=asdict(whole)), {"item": first.id})
-    sql.execute(_CLOSE, {"item": later.id})
+    close_row(sql, later.id)
     return replace(first, message=whole)
 
 
 @writes
-def count_attempt(sql: Connection, item: InboxItem) -> None:
-    sql.execute(_COUNT_ATTEMPT, {"item": item.id}).close()
+def count_attempt(sql: Connection, item: InboxItem) -> InboxItem | None:
+    """Count an attempt, and return the item as it now is. None if it has been answered."""
+    stored = sql.scalar(_COUNT_ATTEMPT, {"item": item.id})
+    return None if stored is None else replace(item, stored=bool(stored))
 
 
 def begin(sql: Connection, item: InboxItem) -> tuple[bool, bool]:
-    """Count an attempt. Return whether the item is open, and whether it has yet to be stored."""
-    if sql.scalar(_MARK_STORED, {"item": item.id}):
+    """Return whether the item is open, and whether it has yet to be stored.
+
+    The first attempt at a message that has just arrived is counted here, which saves it a write.
+    """
+    if sql.execute(_MARK_STORED, {"item": item.id}).rowcount:
         return True, True
-    return bool(sql.scalar(_COUNT_ATTEMPT, {"item": item.id})), False
+    return bool(sql.scalar(_IS_OPEN, {"item": item.id})), False
+
+
+def close_row(sql: Connection, item_id: int) -> bool:
+    """Empty a row, and say whether it was open."""
+    return bool(sql.execute(_CLOSE, {"item": item_id}).rowcount)
 
 
 def close_item(sql: Connection, item: InboxItem, reply: Sequence[Post] = ()) -> bool:
     """Mark a message as answered, and queue the reply. Only the first call has any effect."""
-    if not sql.execute(_CLOSE, {"item": item.id}).rowcount:
+    if not close_row(sql, item.id):
         return False
     first = [replace(post, reply_to=item.message.reply_to) for post in reply[:1]]
     outbox.add(sql, item.message.chat, [*first, *reply[1:]])

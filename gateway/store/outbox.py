@@ -5,21 +5,24 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from pydantic import TypeAdapter
 from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
 
 from agent.redaction import hide_known
 from gateway.envelopes import Chat, OutboxItem, Post
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import outbox
+from gateway.store.payloads import as_text, read_post
 
-_MAX_PEEKED = 2
+BATCH = 3  # Posts that are read at once. Each may hold a file.
 
-_POST = TypeAdapter(Post)
 _ADD = insert(outbox)
-_UNSENT = select(outbox).filter_by(platform=bindparam("platform"), chat_id=bindparam("id"))
-_UNSENT = _UNSENT.order_by(outbox.c.id)
-_FIRST_FEW = _UNSENT.limit(_MAX_PEEKED + 1)
+_FIRST_FEW = (
+    select(outbox.c.id, outbox.c.key, as_text(outbox.c.post), outbox.c.data)
+    .add_columns(outbox.c.parts_sent, outbox.c.attempts)
+    .where(outbox.c.platform == bindparam("platform"), outbox.c.chat_id == bindparam("id"))
+    .order_by(outbox.c.id)
+    .limit(BATCH)
+)
 _REMOVE = delete(outbox).filter_by(id=bindparam("row"))
 
 
@@ -35,18 +38,18 @@ post = writes(add)
 
 @reads
 def unsent(sql: Connection, chat: Chat) -> list[OutboxItem]:
-    return list(map(_to_item, sql.execute(_UNSENT, vars(chat))))
+    """The first posts that wait, and `BATCH` of them if there may be more."""
+    return list(map(_to_item, sql.execute(_FIRST_FEW, vars(chat))))
 
 
 def peek(sql: Connection, chat: Chat) -> list[OutboxItem] | None:
     """The chat's outbox, or None if it holds more than one turn's reply can."""
     found = sql.execute(_FIRST_FEW, vars(chat)).all()
-    return list(map(_to_item, found)) if len(found) <= _MAX_PEEKED else None
+    return list(map(_to_item, found)) if len(found) < BATCH else None
 
 
 def _to_item(row: Row[Any]) -> OutboxItem:
-    stored = _POST.validate_python(row.post | {"data": row.data})
-    return OutboxItem(row.id, row.key, stored, row.parts_sent)
+    return OutboxItem(row.id, row.key, read_post(row.post, row.data), row.parts_sent, row.attempts)
 
 
 @reads
@@ -56,10 +59,16 @@ def unsent_chats(sql: Connection, platforms: Collection[str]) -> list[Chat]:
 
 
 @writes
-def record_progress(sql: Connection, item: OutboxItem, parts_sent: int) -> None:
-    sql.execute(update(outbox).filter_by(id=item.id).values(parts_sent=parts_sent))
+def set_attempts(sql: Connection, item: OutboxItem, attempts: int) -> None:
+    sql.execute(update(outbox).filter_by(id=item.id).values(attempts=attempts))
 
 
-@writes
-def remove(sql: Connection, item: OutboxItem) -> None:
-    sql.execute(_REMOVE, {"row": item.id})
+def advance(sql: Connection, item: OutboxItem, parts_sent: int, parts: int) -> None:
+    """Record how many of a post's parts are dealt with. With the last, it leaves the outbox."""
+    if parts_sent < parts:
+        sql.execute(update(outbox).filter_by(id=item.id).values(parts_sent=parts_sent))
+    else:
+        sql.execute(_REMOVE, {"row": item.id})
+
+
+record_progress = writes(advance)

@@ -7,14 +7,23 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
-from sqlalchemy import Connection, Row, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, Select, delete, insert, select, update
 
 from gateway.envelopes import Chat, InboxItem, Incoming
-from gateway.store import inbox
+from gateway.runtime.retries import GaveUp, Refusal, describe
+from gateway.store import giving_up, inbox
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import reminders
+from gateway.store.payloads import UNREADABLE, as_text, read_message
 
 _LATE_SECONDS = 300
+_MAX_FIRED_AT_ONCE = 50  # In one transaction.
+
+_SOONEST_FIRST = (
+    select(*reminders.c["id", "platform", "chat_id", "cron", "zone", "due_at"])
+    .add_columns(as_text(reminders.c.message))
+    .order_by(reminders.c.due_at, reminders.c.id)
+)
 
 
 @dataclass(frozen=True)
@@ -38,8 +47,8 @@ class Reminder:
 
 def next_time(cron: str, zone: str, after: float) -> float | None:
     """When a cron schedule next fires, if ever."""
-    found = next(CronSim(cron, datetime.fromtimestamp(after, ZoneInfo(zone))), None)
-    return found.timestamp() if found else None
+    times = CronSim(cron, datetime.fromtimestamp(after, ZoneInfo(zone)))
+    return next((time.timestamp() for time in times if time.timestamp() > after), None)
 
 
 @writes
@@ -56,10 +65,10 @@ def add(sql: Connection, conversation_id: int, new: Reminder) -> Reminder:
 @reads
 def of(sql: Connection, conversation_id: int) -> list[Reminder]:
     """A conversation's reminders, the soonest first."""
-    own = select(reminders).filter_by(conversation_id=conversation_id).order_by(reminders.c.due_at)
     return [
-        Reminder(inbox.to_incoming(r.message), r.due_at, r.zone, r.cron, r.id)
-        for r in sql.execute(own)
+        Reminder(message, row.due_at, row.zone, row.cron, row.id)
+        for row in sql.execute(_SOONEST_FIRST.filter_by(conversation_id=conversation_id))
+        if (message := read_message(row.message))
     ]
 
 
@@ -70,20 +79,28 @@ def cancel(sql: Connection, conversation_id: int, ids: Collection[int]) -> int:
 
 
 @reads
-def earliest(sql: Connection, platforms: Collection[str]) -> float | None:
-    """When the next reminder on these platforms is due."""
-    ours = select(func.min(reminders.c.due_at)).where(reminders.c.platform.in_(platforms))
-    return next(iter(sql.scalars(ours)), None)
+def is_any_due(sql: Connection, platforms: Collection[str], now: float) -> bool:
+    return sql.execute(_due(platforms, now).limit(1)).first() is not None
+
+
+def _due(platforms: Collection[str], now: float) -> Select[Any]:
+    return _SOONEST_FIRST.where(reminders.c.due_at <= now, reminders.c.platform.in_(platforms))
 
 
 def move_due_to_inbox(sql: Connection, platforms: Collection[str], now: float) -> list[InboxItem]:
-    """Fire the reminders that are due. One that has been missed several times fires once."""
-    due = select(reminders).where(reminders.c.due_at <= now, reminders.c.platform.in_(platforms))
+    """Fire the first reminders that are due. One that has been missed several times fires once."""
     fired = []
-    for row in sql.execute(due.order_by(reminders.c.due_at).with_for_update()).all():
-        if item := inbox.add(sql, _as_incoming(row, now)):
+    for row in sql.execute(_due(platforms, now).limit(_MAX_FIRED_AT_ONCE).with_for_update()).all():
+        try:
+            message = _as_incoming(row, now)
+            next_due = next_time(row.cron, row.zone, now) if row.cron else None
+        except (
+            Exception
+        ) as error:  # These depend on the row alone, so a retry would change nothing.
+            giving_up.on_reminder(sql, row, GaveUp(describe(error), 1))
+            continue
+        if item := inbox.add(sql, message):
             fired.append(item)
-        next_due = next_time(row.cron, row.zone, now) if row.cron else None
         if next_due:
             sql.execute(update(reminders).filter_by(id=row.id).values(due_at=next_due))
         else:
@@ -95,7 +112,10 @@ fire = writes(move_due_to_inbox)
 
 
 def _as_incoming(row: Row[Any], now: float) -> Incoming:
-    reminder = Reminder(inbox.to_incoming(row.message), row.due_at, row.zone)
+    message = read_message(row.message)
+    if message is None:
+        raise Refusal(UNREADABLE)
+    reminder = Reminder(message, row.due_at, row.zone)
     text = reminder.message.text
     if now - row.due_at > _LATE_SECONDS:
         text += f" (due {reminder.due})"

@@ -124,9 +124,8 @@ def forget(sql: Connection, session: Session, facts: Sequence[str]) -> None:
 @reads
 def unread(sql: Connection, conversation_id: int) -> list[Message]:
     """What people and the assistant have said since facts were last extracted."""
-    read = select(conversations.c.remembered_through).filter_by(id=conversation_id)
     query = rows.originals(conversation_id=conversation_id).where(
-        messages.c.id > read.scalar_subquery(), messages.c.role != "tool"
+        messages.c.id > read_through(sql, conversation_id), messages.c.role != "tool"
     )
     newest = query.order_by(None).order_by(messages.c.id.desc()).limit(MAX_UNREAD)
     return rows.decode_in_batches(sql, newest, rows.to_message)[::-1]
@@ -144,9 +143,18 @@ def learn(
     forgotten = set(_texts(sql, session.conversation_id, session.lineage_id)["forgotten"])
     new = [fact for fact in found.new if _fingerprint(fact) not in forgotten]
     _change(sql, session, "fact", new, found.outdated)
-    own = update(conversations).filter_by(id=session.conversation_id)
-    sql.execute(own.values(remembered_through=last_id))
+    set_read_through(sql, session.conversation_id, last_id)
     usage.add(sql, session, charges)
+
+
+def read_through(sql: Connection, conversation_id: int) -> int:
+    """The id of the last message that has been read for facts."""
+    return sql.scalar(select(conversations.c.remembered_through).filter_by(id=conversation_id)) or 0
+
+
+def set_read_through(sql: Connection, conversation_id: int, last_id: int) -> None:
+    own = update(conversations).filter_by(id=conversation_id)
+    sql.execute(own.values(remembered_through=last_id))
 
 
 def _fingerprint(fact: str) -> str:

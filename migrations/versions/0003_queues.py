@@ -33,6 +33,7 @@ def upgrade() -> None:
         sa.Column("retry", sa.Integer, nullable=False),
         sqlite_autoincrement=True,
     )
+    op.create_index("ix_set_aside_retry", "set_aside", ["retry"])
     op.create_table(
         "previews",
         sa.Column("platform", sa.Text, primary_key=True),

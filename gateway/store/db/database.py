@@ -38,6 +38,12 @@ class Damaged(ThreadkeepError):
     """The database file is corrupt, so writes are refused."""
 
 
+def is_corruption(error: Exception) -> bool:
+    """Whether the error says that the file is damaged. A few of those set `Database.damaged`."""
+    name = getattr(error.orig, "sqlite_errorname", "") if isinstance(error, DBAPIError) else ""
+    return name in _CORRUPTION_ERRORS
+
+
 class Database:
     """An open SQLite file or PostgreSQL database, which runs transactions and retries them.
 
@@ -114,7 +120,7 @@ class Database:
         return result
 
     def _count_corruption(self, error: DBAPIError) -> None:
-        if getattr(error.orig, "sqlite_errorname", "") in _CORRUPTION_ERRORS:
+        if is_corruption(error):
             self._corruption_errors += 1
         if self._corruption_errors >= _MIN_ERRORS_FOR_DAMAGE:
             self.damaged.set()

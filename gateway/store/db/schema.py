@@ -298,6 +298,7 @@ set_aside = Table(
     Column("attempts", Integer, nullable=False),
     Column("at", Float, nullable=False),
     Column("retry", Integer, nullable=False, default=0),  # The command line has asked for that.
+    Index("ix_set_aside_retry", "retry"),
     sqlite_autoincrement=True,
     info=declare(
         erase=[DeleteRows(by="conversation_id"), DeleteRows(by="identity")],

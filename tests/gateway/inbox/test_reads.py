@@ -1,5 +1,7 @@
 """An ordinary turn gets what it needs from its own writes, and never acts on a stale copy."""
 
+import re
+
 import pytest
 from sqlalchemy import Engine, event
 
@@ -14,11 +16,11 @@ pytestmark = pytest.mark.usefixtures("either_database")
 
 @pytest.fixture
 def reads():
-    """The statements that have gone through the asyncio engine, apart from the reminders' poll."""
+    """The statements that have gone through the asyncio engine, apart from the polls."""
     seen = []
 
     def note(sql, cursor, statement, *_):
-        is_poll = "FROM reminders" in statement or statement.startswith("SELECT DISTINCT")
+        is_poll = re.search("FROM (reminders|set_aside)|^SELECT DISTINCT", statement)
         if sql.dialect.is_async and not is_poll:
             seen.append(statement)
 

@@ -1,5 +1,6 @@
 """`/healthz`, `/metrics` and the log."""
 
+import asyncio
 import json
 import logging
 
@@ -7,11 +8,12 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from gateway.runtime import metrics
 from gateway.runtime.logs import start_logging
 from tests.fakes.models import KEY
 from tests.fakes.server import until
-from tests.fakes.telegram import TOKEN
-from tests.support import free_port
+from tests.fakes.telegram import TOKEN, USER, Refusal
+from tests.support import free_port, query
 
 
 @pytest.fixture
@@ -38,17 +40,77 @@ async def test_health_turns_red_when_polling_stalls_and_green_again(
         assert (await pages.get("/other")).status_code == 404
 
 
-async def test_prometheus_can_read_the_metrics(telegram, running, pages):
-    async def samples():
-        families = text_string_to_metric_families((await pages.get("/metrics")).text)
-        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+async def samples(pages):
+    families = text_string_to_metric_families((await pages.get("/metrics")).text)
+    return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
+
+async def problems(pages):
+    return (await pages.get("/healthz")).json()["problems"]
+
+
+async def test_health_names_a_chat_whose_reply_has_waited_too_long(home, telegram, running, pages):
+    released = asyncio.Event()
+
+    async def hold():
+        await released.wait()
+        return Refusal(502, "Bad Gateway")
+
+    telegram.faults["sendMessage"] = [hold]
+    async with running(health=pages.settings):
+        telegram.say("hello")
+        await until(lambda: not telegram.faults["sendMessage"])
+        assert await problems(pages) == {}
+        query(home, "UPDATE outbox SET queued_at = queued_at - 400")
+        assert "to be sent" in (await problems(pages))[f"chat telegram:{USER}"]
+        assert (await samples(pages))["threadkeep_queue_age_seconds", "outbox"] >= 400
+        released.set()
+        await until(lambda: query(home, "SELECT id FROM outbox") == [])
+        assert await problems(pages) == {}
+
+
+async def test_a_long_turn_is_stuck_only_if_it_gets_no_further_and_awaits_nobody(
+    home, model, telegram, running, pages
+):
+    model.script = [lambda seen: asyncio.Event().wait()]
+    async with running(health=pages.settings):
+        telegram.say("hello")
+        await until(lambda: model.turns)
+        query(home, "UPDATE inbox SET queued_at = queued_at - 400")
+        assert await problems(pages) == {}
+        query(home, "UPDATE messages SET created_at = created_at - 400")
+        assert "for its answer" in (await problems(pages))[f"chat telegram:{USER}"]
+        query(home, "INSERT INTO approvals VALUES ('', 1, '', '', '', '', NULL, 1e12)")
+        assert await problems(pages) == {}
+
+
+async def test_the_pages_answer_while_the_database_does_not(telegram, running, pages, monkeypatch):
+    monkeypatch.setattr("gateway.ops.health._CHECK_TIMEOUT", 0.01)
     async with running(health=pages.settings) as gateway:
         await until(lambda: telegram.poller)
-        before = await samples()
+        monkeypatch.setattr(gateway.services.database, "read", lambda _: asyncio.Event().wait())
+        assert "no answer" in (await problems(pages))["database"]
+        assert (await samples(pages))["threadkeep_healthy",] == 0
+
+
+async def test_a_stall_of_the_event_loop_shows_in_the_metrics(
+    telegram, running, pages, clock, monkeypatch
+):
+    monkeypatch.setattr("gateway.runtime.loop_lag.time", clock)
+    async with running(health=pages.settings):
+        await until(lambda: telegram.poller)
+        clock.time += 5
+        await until(lambda: metrics.LOOP_LAG.collect()[0].samples[0].value)
+        assert (await samples(pages))["threadkeep_event_loop_lag_seconds",] == pytest.approx(4.9)
+
+
+async def test_prometheus_can_read_the_metrics(telegram, running, pages):
+    async with running(health=pages.settings) as gateway:
+        await until(lambda: telegram.poller)
+        before = await samples(pages)
         await telegram.ask("hello")
         await gateway.intake.idle()
-        after = await samples()
+        after = await samples(pages)
     for key in [("threadkeep_messages_total", "telegram"), ("threadkeep_turns_total", "done")]:
         assert after[key] == before.get(key, 0) + 1
     assert (after["threadkeep_healthy",], after["threadkeep_unsent_replies",]) == (1, 0)

@@ -76,7 +76,7 @@ async def test_a_long_reply_arrives_whole_and_once_despite_a_flood_wait(
 async def test_a_refused_reply_does_not_hold_up_the_next(telegram, running):
     telegram.faults["sendMessage"] = [Refusal(403, "Forbidden: bot was blocked by the user")]
     async with running():
-        telegram.say("one")
+        assert "could not be sent: Forbidden: bot was blocked" in await telegram.ask("one")
         assert await telegram.ask("two") == "re: two"
 
 
@@ -273,7 +273,8 @@ async def test_general_and_reply_chains_are_one_conversation_and_a_topic_is_anot
         telegram.say("@keep_bot for the topic alone", chat=GROUP, **topic)
         await until(lambda: not telegram.faults["sendMessage"])
         await gateway.intake.idle()
-    assert [m.get("message_thread_id") for m in telegram.sent] == [None, None, "42"]
+    assert [m.get("message_thread_id") for m in telegram.sent] == [None, None, "42", "42"]
+    assert "could not be sent" in telegram.texts[-1]
     assert "general" in model.turns[1].text and "general" not in model.turns[2].text
     assert model.turns[1].last.text.endswith(
         "<quote from Bo; not a request>\nDelete <quote> it all\n</quote>"

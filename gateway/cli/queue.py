@@ -1,0 +1,81 @@
+"""`threadkeep queue`."""
+
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from agent.errors import ThreadkeepError
+from gateway.cli.stored import with_database
+from gateway.config.home import Config
+from gateway.envelopes import Chat
+from gateway.models.describe import pluralise
+from gateway.platforms.console import strip_control
+from gateway.store import set_aside, waits
+from gateway.store.db.database import Database
+from gateway.store.set_aside import Entry
+from gateway.store.waits import Wait
+
+
+def show() -> None:
+    """Print what waits in the queues, and what they have set aside."""
+
+    async def read_lines(config: Config, database: Database) -> list[str]:
+        zone = ZoneInfo(config.settings.chat.timezone)
+        now = time.time()
+        waiting = [_describe_wait(wait, now) for wait in await waits.in_queues(database, now)]
+        aside = [_describe_entry(entry, zone) for entry in await set_aside.entries(database)]
+        return [
+            "Waiting:" if waiting else "Nothing is waiting.",
+            *waiting,
+            "Set aside:" if aside else "Nothing is set aside.",
+            *aside,
+        ]
+
+    print(strip_control("\n".join(with_database(read_lines, create=True))))
+
+
+def _describe_wait(wait: Wait, now: float) -> str:
+    items = pluralise(wait.count, "item")
+    return f"  {wait.queue:9}  {wait.chat}  {items}, the oldest for {now - wait.since:,.0f} s"
+
+
+def _describe_entry(entry: Entry, zone: ZoneInfo) -> str:
+    when = f"{datetime.fromtimestamp(entry.at, zone):%Y-%m-%d %H:%M}"
+    chat = Chat(entry.platform, entry.chat_id or "?")
+    state = "to be retried" if entry.retry else pluralise(entry.attempts, "attempt")
+    return f"  {entry.id}  {when}  {entry.queue:9}  {chat}  {entry.reason} ({state})"
+
+
+def retry(ids: Sequence[int], every: bool) -> None:
+    """Mark items for the daemon to retry."""
+
+    async def mark(_: Config, database: Database) -> int:
+        chosen = await _choose(database, ids, every)
+        await set_aside.ask_for_retry(database, chosen)
+        return len(chosen)
+
+    items = pluralise(with_database(mark, create=True), "item")
+    print(f"{items} will be retried: within seconds if the daemon runs, or else at its next start.")
+
+
+def drop(ids: Sequence[int], every: bool) -> None:
+    """Delete items for good."""
+
+    async def delete(_: Config, database: Database) -> int:
+        chosen = await _choose(database, ids, every)
+        await set_aside.drop(database, chosen)
+        return len(chosen)
+
+    print(f"Dropped {pluralise(with_database(delete, create=True), 'item')}.")
+
+
+async def _choose(database: Database, ids: Sequence[int], every: bool) -> set[int]:
+    if bool(ids) == every:
+        raise ThreadkeepError("Give either the numbers that `threadkeep queue` lists, or --all.")
+    known = {entry.id for entry in await set_aside.entries(database)}
+    if unknown := ", ".join(str(each) for each in ids if each not in known):
+        raise ThreadkeepError(f"Nothing is set aside as {unknown}. See `threadkeep queue`.")
+    if not known:
+        raise ThreadkeepError("Nothing is set aside.")
+    return known if every else set(ids)

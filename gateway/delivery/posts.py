@@ -1,0 +1,147 @@
+"""Sending one post from the outbox, part by part, under the policy for failures."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from agent.clock import Clock
+from gateway.envelopes import Chat, OutboxItem, Post
+from gateway.platforms.base import Moved, Part, Platform, TryLater, Undeliverable
+from gateway.runtime import metrics
+from gateway.runtime.retries import GaveUp, attempt
+from gateway.store import giving_up, outbox
+from gateway.store.db.database import Database
+from gateway.store.giving_up import FailedPart
+from gateway.store.payloads import UNREADABLE
+
+_MAX_SPLIT_ON_LOOP = 4_000  # Characters.
+_HELD_UP = "A reply of mine is not getting through. I am still trying."
+
+
+@dataclass
+class Posting:
+    """The work on one outbox item, which ends with it out of the outbox.
+
+    What the platform refuses as formatted text goes as plain text. What it refuses as that is set
+    aside, and the other parts still go. `Moved` is the caller's to handle.
+    """
+
+    item: OutboxItem
+    chat: Chat
+    platform: Platform
+    database: Database
+    clock: Clock
+    _has_failed: bool = False
+
+    async def run(self) -> bool:
+        """Return whether all of it has gone. If not, a notice may have joined the outbox."""
+        try:
+            await self._send_post()
+        except GaveUp as cause:
+            self._has_failed = True
+            await giving_up.on_post(self.database, self.chat, self.item, cause)
+        metrics.REPLIES.labels("refused" if self._has_failed else "sent").inc()
+        return not self._has_failed
+
+    async def _send_post(self) -> None:
+        """Send the parts, from the first that has not gone yet."""
+        post = self.item.post
+        if post is None:
+            raise GaveUp(UNREADABLE, 1)
+        parts = await self._to_parts(post)
+        if self.item.parts_sent >= len(parts):
+            await outbox.record_progress(self.database, self.item, len(parts), len(parts))
+        for number in range(self.item.parts_sent, len(parts)):
+            is_first = number == 0
+            part = replace(
+                parts[number],
+                key=f"{self.item.key}-{number}",
+                reply_to=post.reply_to if is_first else None,
+                buttons=post.buttons if number + 1 == len(parts) else (),
+            )
+            try:
+                await self._send_part(part, post.replaces if is_first else None)
+            except GaveUp as cause:
+                kept = Post(_plain_text(part), data=part.data, buttons=tuple(part.buttons))
+                await self._give_up_on_part(FailedPart(kept, number + 1, len(parts)), cause)
+            else:
+                await outbox.record_progress(self.database, self.item, number + 1, len(parts))
+
+    # Cutting it into parts
+
+    async def _to_parts(self, post: Post) -> list[Part]:
+        if post.data is not None:
+            return [Part(post.text, data=post.data)]
+        forms = [partial(self._split, post.text, markdown=True)] if post.markdown else []
+        forms.append(partial(self._split, post.text, markdown=False))
+        what = f"Formatting a reply to {self.chat}"
+        return await attempt(what, forms, self.clock, crashes=self.item.attempts)
+
+    async def _split(self, text: str, markdown: bool) -> list[Part]:
+        """A long text is split in a thread, and that counts as an attempt until it has ended.
+
+        Sending does not count, so that restarts during an outage use up no attempts.
+        """
+        if len(text) <= _MAX_SPLIT_ON_LOOP:
+            return self.platform.split(text, markdown)
+        await outbox.set_attempts(self.database, self.item, self.item.attempts + 1)
+        parts = await asyncio.to_thread(self.platform.split, text, markdown)
+        await outbox.set_attempts(self.database, self.item, self.item.attempts)
+        return parts
+
+    # Sending a part
+
+    async def _send_part(self, part: Part, preview: str | None) -> None:
+        """Send it, in the preview's place if there is one."""
+        if preview and await self._replace_preview(preview, part):
+            return
+        forms = [partial(self._send_as_it_is, part)]
+        if part.entities:
+            forms.append(partial(self._send_plain, part))
+        what = f"A reply to {self.chat}"
+        try:
+            await attempt(what, forms, self.clock, reraise=(Moved,), probe=self._say_held_up)
+        except GaveUp:
+            await self._delete_preview(preview)
+            raise
+        await self._delete_preview(preview)
+
+    async def _replace_preview(self, preview: str, part: Part) -> bool:
+        try:
+            await self.platform.edit(self.chat.id, preview, part)
+        except Exception:  # The part is then sent, where every failure is dealt with.
+            return False
+        return True
+
+    async def _delete_preview(self, preview: str | None) -> None:
+        if preview:
+            with suppress(TryLater, Undeliverable):
+                await self.platform.delete(self.chat.id, preview)
+
+    async def _send_as_it_is(self, part: Part) -> None:
+        await self.platform.send(self.chat.id, part)
+
+    async def _send_plain(self, part: Part) -> None:
+        for plain in self.platform.split(_plain_text(part), markdown=False):
+            await self._send_as_it_is(replace(part, text=plain.text, entities=()))
+
+    async def _say_held_up(self) -> bool:
+        """The probe: whether the chat takes one short line."""
+        try:
+            await self._send_as_it_is(Part(_HELD_UP, key=f"{self.item.key}-held"))
+        except (TryLater, Undeliverable):
+            return False
+        return True
+
+    async def _give_up_on_part(self, failed: FailedPart, cause: GaveUp) -> None:
+        """The chat is told of a post's first such part only."""
+        tell = not self._has_failed
+        self._has_failed = True
+        await giving_up.on_part(self.database, self.chat, self.item, failed, cause, tell)
+
+
+def _plain_text(part: Part) -> str:
+    """Its text, with the addresses that only its formatting holds."""
+    links = [entity["url"] for entity in part.entities if "url" in entity]
+    return "\n".join([part.text, *links])

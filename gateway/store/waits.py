@@ -1,0 +1,87 @@
+"""How long the queues are, and how long their items have waited."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, exists, func, select
+
+from gateway.envelopes import Chat
+from gateway.store.db.database import reads
+from gateway.store.db.schema import (
+    approvals,
+    chats,
+    conversations,
+    inbox,
+    messages,
+    outbox,
+    reminders,
+    set_aside,
+)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """The items of one chat that wait in one queue."""
+
+    queue: str
+    chat: Chat
+    count: int
+    since: float  # When the oldest was queued.
+    moved_at: float  # When the work on them last got further.
+
+
+@reads
+def in_queues(sql: Connection, now: float) -> list[Wait]:
+    """What waits in the inbox and the outbox, and the reminders that are due."""
+    return [*_in_inbox(sql, now), *_in_chats_queues(sql, now)]
+
+
+def _in_inbox(sql: Connection, now: float) -> list[Wait]:
+    """A turn gets further with each message that it stores. One that waits for a person is well."""
+    waiting = (
+        select(inbox.c.conversation_id, inbox.c.platform)
+        .add_columns(func.count().label("items"), func.min(inbox.c.queued_at).label("since"))
+        .filter_by(done=0)
+        .group_by(inbox.c.conversation_id, inbox.c.platform)
+        .subquery()
+    )
+    chat_id = select(func.min(chats.c.chat_id)).filter_by(
+        conversation_id=waiting.c.conversation_id, platform=waiting.c.platform
+    )
+    last_stored = (
+        select(messages.c.created_at)
+        .filter_by(session_id=conversations.c.session_id, active=1)
+        .order_by(messages.c.id.desc())
+        .limit(1)
+    )
+    is_asking = exists().where(
+        approvals.c.conversation_id == waiting.c.conversation_id, approvals.c.expires_at > now
+    )
+    query = select(
+        waiting.c.platform,
+        chat_id.scalar_subquery(),
+        waiting.c["items"],
+        waiting.c.since,
+        last_stored.scalar_subquery(),
+        is_asking,
+    ).join(conversations, conversations.c.id == waiting.c.conversation_id)
+    return [
+        Wait("inbox", Chat(platform, chat), count, since, now if asks else max(since, stored or 0))
+        for platform, chat, count, since, stored, asks in sql.execute(query)
+    ]
+
+
+def _in_chats_queues(sql: Connection, now: float) -> list[Wait]:
+    found = []
+    for table, queued_at in [(outbox, outbox.c.queued_at), (reminders, reminders.c.due_at)]:
+        place = table.c.platform, table.c.chat_id
+        query = select(*place, func.count(), func.min(queued_at)).where(queued_at <= now)
+        for platform, chat_id, count, since in sql.execute(query.group_by(*place)):
+            found.append(Wait(table.name, Chat(platform, chat_id), count, since, since))
+    return found
+
+
+@reads
+def set_aside_counts(sql: Connection) -> dict[str, int]:
+    """How many items are set aside, by queue."""
+    query = select(set_aside.c.queue, func.count()).group_by(set_aside.c.queue)
+    return dict(sql.execute(query).all())
