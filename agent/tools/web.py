@@ -4,28 +4,36 @@ import asyncio
 import html
 import ipaddress
 import re
-from collections.abc import AsyncIterator
+import zlib
+from collections.abc import AsyncIterator, Hashable
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import httpx
 
+from agent.bounded.runner import ProcessError, run_bounded
 from agent.http import async_client, explain_connection_error
 from agent.network.proxies import Proxy, ProxyRules
 from agent.network.transports import CHOSEN_PROXY
 from agent.tools.addresses import AddressGuard
+from agent.tools.page_text import decode, extract_all_text, extract_article
 from agent.tools.registry import Tool, ToolError, ToolResult, read_only, tool
 
 _REQUEST_TIMEOUT = 30
 _CONNECT_TIMEOUT = 8
+_EXTRACTION_SECONDS = 15
 _MAX_REDIRECTS = 5
 _MAX_PAGE_BYTES = 5_000_000
 _MAX_RESULTS = 8
 _READABLE_TYPE = re.compile(r"text/|json|xml|javascript|^$")
 
 
-def fetch_tool(guard: AddressGuard) -> Tool:
-    """Build the tool that reads a page, from addresses that the guard permits."""
+def fetch_tool(guard: AddressGuard, owner: Hashable = None) -> Tool:
+    """Build the tool that reads a page, from addresses that the guard permits.
+
+    `owner` is whom it reads for. Owners take turns at the processes that extract the text.
+    """
 
     @read_only
     @tool
@@ -34,7 +42,7 @@ def fetch_tool(guard: AddressGuard) -> Tool:
         async with _open_client() as client:
             address = httpx.URL(url if "://" in url else f"https://{url}")
             final, response, data = await _follow_redirects(client, guard, address)
-        text = await asyncio.to_thread(_as_text, response, data, str(final))
+        text = await _as_text(response, data, str(final), owner)
         return ToolResult(f"[{final}]\n{text}", f"web_fetch {url}: ok")
 
     return web_fetch
@@ -153,21 +161,29 @@ async def _read_body(response: httpx.Response) -> bytes:
     encoding = response.headers.get("content-encoding", "")
     if not _READABLE_TYPE.search(kind) or encoding not in ("", "gzip", "identity"):
         raise ToolError(f"That is {kind}, not text that can be read.")
+    # httpx would unpack each chunk whole, to as much as a thousand times its size.
+    gzip = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16) if encoding == "gzip" else None
     data = bytearray()
-    async for chunk in response.aiter_bytes():
-        data += chunk
-        if len(data) > _MAX_PAGE_BYTES:
+    async for chunk in response.aiter_raw():
+        try:
+            data += gzip.decompress(chunk, _MAX_PAGE_BYTES + 1) if gzip else chunk
+        except zlib.error:
+            raise ToolError("The server sent a damaged page.") from None
+        if max(len(data), response.num_bytes_downloaded) > _MAX_PAGE_BYTES:
             raise ToolError(f"The page is larger than {_MAX_PAGE_BYTES // 10**6} MB.")
     return bytes(data)
 
 
-def _as_text(response: httpx.Response, data: bytes, url: str) -> str:
-    """An HTML page's main content as Markdown, or any other text as it is."""
-    text = data.decode(response.encoding or "utf-8", "replace")
-    if "html" not in response.headers.get("content-type", "html"):
-        return text
-    import trafilatura  # It is slow to load.
+async def _as_text(response: httpx.Response, data: bytes, url: str, owner: Hashable) -> str:
+    """An HTML page's main content as Markdown, or any other text as it is.
 
-    page = text if response.charset_encoding else data  # Or it finds the encoding in the page.
-    main = trafilatura.extract(page, url=url, output_format="markdown", include_links=True)
-    return str(main or trafilatura.html2txt(page) or "The page has no text without scripts.")
+    A page that is too heavy for that comes as plain text.
+    """
+    run = partial(run_bounded, owner=owner, seconds=_EXTRACTION_SECONDS, cure="Try another page.")
+    charset = response.charset_encoding
+    if "html" not in response.headers.get("content-type", "html"):
+        return await run(partial(decode, data, charset))
+    try:
+        return await run(partial(extract_article, data, charset, url))
+    except ProcessError:
+        return await run(partial(extract_all_text, data, charset))

@@ -1,19 +1,26 @@
 """Files. Each is saved in the workspace, and a short text also goes with its message."""
 
 import asyncio
-import codecs
+import errno
 import itertools
+import logging
 import re
-import sys
-from asyncio.subprocess import DEVNULL, PIPE
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+from agent.bounded.runner import run_bounded
+from agent.disk import require_room
 from agent.errors import ThreadkeepError
 from agent.tokens import estimate_tokens_rough
 from gateway.media import AttachmentContent, enclose
+from gateway.media.decoding import decode_document
 
-_PDF_TIMEOUT = 60
+log = logging.getLogger(__name__)
+
+_DECODING_SECONDS = 60
 _MAX_NAME_CHARS = 60
+_MAX_CHARS_PER_TOKEN = 8
 _OPENING_CHARS = 500
 
 
@@ -23,69 +30,63 @@ async def read_document(name: str, data: bytes, workspace: Path, tokens: int) ->
     That is all of it if it fits in `tokens`. Otherwise it is the opening, with the name of a UTF-8
     file that has the rest: the original, or a converted copy beside it.
     """
-    path = await asyncio.to_thread(_save, workspace, name, data)
-    is_pdf = data[:1_024].lstrip().startswith(b"%PDF-")
-    text = await _read_pdf(data) if is_pdf else _decode(data)
+    path = await _save(workspace, name, data)
+    max_chars = max(_MAX_CHARS_PER_TOKEN * tokens, _OPENING_CHARS)
+    text = await run_bounded(
+        partial(decode_document, data, max_chars),
+        owner=workspace,
+        seconds=_DECODING_SECONDS,
+        cure="Send a part of it.",
+    )
     if text is None:
         return AttachmentContent(f"[The file {path} is in the workspace. It is not text.]")
-    if len(text) < 8 * tokens and estimate_tokens_rough(text) <= tokens:
-        return AttachmentContent(enclose("file", path, text))
-    if is_pdf or text.encode() != data:
-        path = await asyncio.to_thread(_save, workspace, f"{name}.txt", text.encode())
-    about = f"{path}, only the start of {len(text):,} characters; read_file has the rest"
-    return AttachmentContent(enclose("file", about, text[:_OPENING_CHARS]))
+    if text.length <= max_chars and estimate_tokens_rough(text.opening) <= tokens:
+        return AttachmentContent(enclose("file", path, text.opening))
+    if text.converted is not None:
+        path = await _save(workspace, f"{name}.txt", text.converted)
+    about = f"{path}, only the start of {text.length:,} characters; read_file has the rest"
+    return AttachmentContent(enclose("file", about, text.opening[:_OPENING_CHARS]))
 
 
-def _save(workspace: Path, name: str, data: bytes) -> str:
-    """Write a new file under a safe form of `name`, numbered if taken, and return that name.
+async def _save(workspace: Path, name: str, data: bytes) -> str:
+    """Write a new file in the workspace and return its name, or say why that cannot be done."""
+    try:
+        return await asyncio.to_thread(_write_new_file, workspace, name, data)
+    except OSError as error:
+        log.warning("An attachment could not be saved in %s: %s.", workspace, error.strerror)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise ThreadkeepError(
+                "The server's disk has no room for it. Send a smaller part, or ask the owner to "
+                "free some space."
+            ) from error
+        raise ThreadkeepError(
+            f"It could not be saved ({error.strerror}). Ask the owner to look at the log."
+        ) from error
 
-    The name is the sender's text, so nothing is overwritten and no link is followed.
-    """
-    safe = Path(re.sub(r"[^\w.+-]+", "_", name)[-_MAX_NAME_CHARS:].lstrip(".-") or "file")
+
+def _write_new_file(workspace: Path, name: str, data: bytes) -> str:
+    """Write all of a file or none of it, and leave the database room to write."""
     workspace.mkdir(parents=True, exist_ok=True)
-    for number in itertools.count(1):
-        file = workspace / (safe if number == 1 else safe.with_stem(f"{safe.stem}-{number}"))
+    require_room(workspace, len(data))
+    for file in _candidate_paths(workspace, name):
         try:
-            with file.open("xb") as new:
-                new.write(data)
+            new = file.open("xb")  # Nothing is overwritten, and no link is followed.
         except FileExistsError:
             continue
         break
+    try:
+        with new:
+            new.write(data)
+        require_room(workspace, 0)  # Others may have been writing too.
+    except OSError:
+        file.unlink()
+        raise
     return file.name
 
 
-def _decode(data: bytes) -> str | None:
-    """Decode as UTF-16 or UTF-8, or else by a guess at the encoding. None if it is not text."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if b"\0" in data:
-        return None
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        from charset_normalizer import from_bytes
-
-        guess = from_bytes(data).best()
-        return str(guess) if guess else None
-
-
-async def _read_pdf(data: bytes) -> str:
-    """Extract a PDF's text in a process of its own, which can be killed if it takes too long."""
-    script = Path(__file__).with_name("pdf.py")
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", script, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
-    )
-    try:
-        text, _ = await asyncio.wait_for(process.communicate(data), _PDF_TIMEOUT)
-    except TimeoutError:
-        raise ThreadkeepError("The PDF takes too long to read. Send a part of it.") from None
-    finally:
-        if process.returncode is None:
-            process.kill()
-    if process.returncode:
-        raise ThreadkeepError("The PDF is damaged or has a password.")
-    if not text.strip():
-        raise ThreadkeepError(
-            "The PDF has no text in it. If it is a scan, send its pages as photos."
-        )
-    return text.decode()
+def _candidate_paths(workspace: Path, name: str) -> Iterator[Path]:
+    """A safe form of the name that the sender gave, and then the same with 2, 3 and so on."""
+    safe = Path(re.sub(r"[^\w.+-]+", "_", name)[-_MAX_NAME_CHARS:].lstrip(".-") or "file")
+    yield workspace / safe
+    for number in itertools.count(2):
+        yield workspace / safe.with_stem(f"{safe.stem}-{number}")

@@ -1,15 +1,20 @@
-"""Pictures, brought to a size that every provider accepts."""
+"""Pictures, brought to a size that every provider accepts. This runs in a bounded process."""
 
 import base64
 import io
+import itertools
+import math
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
+from agent.bounded.child import require_memory
 from agent.errors import ThreadkeepError
 
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
 _MAX_SIDE_PIXELS = 1_568
 _MAX_PIXELS = 80_000_000
+_TILE_SIDE_PIXELS = 512
 
 
 def as_data_url(data: bytes) -> str | None:
@@ -18,20 +23,62 @@ def as_data_url(data: bytes) -> str | None:
     Return None if the data is no picture. Its metadata, the location included, is left behind.
     """
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
-            if opened.width * opened.height > _MAX_PIXELS:
-                raise Image.DecompressionBombError
-            opened.draft("RGB", (_MAX_SIDE_PIXELS, _MAX_SIDE_PIXELS))
-            picture = ImageOps.exif_transpose(opened).convert("RGBA")
+        picture = _load_reduced(data)
     except Image.DecompressionBombError:
-        raise ThreadkeepError(f"It has over {_MAX_PIXELS // 10**6} million pixels.") from None
+        raise ThreadkeepError(
+            f"It has over {_MAX_PIXELS // 10**6} million pixels. Send a smaller copy."
+        ) from None
     except UnidentifiedImageError:
         return None
     except (OSError, ValueError, SyntaxError) as error:
-        raise ThreadkeepError("The picture is damaged.") from error
+        raise ThreadkeepError("The picture is damaged. Send another copy.") from error
     picture.thumbnail((_MAX_SIDE_PIXELS, _MAX_SIDE_PIXELS))
-    opaque = Image.new("RGB", picture.size, "white")
-    opaque.paste(picture, mask=picture)
+    ImageOps.exif_transpose(picture, in_place=True)
     saved = io.BytesIO()
-    opaque.save(saved, "JPEG", quality=85)
+    picture.save(saved, "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(saved.getvalue()).decode()}"
+
+
+def _load_reduced(data: bytes) -> Image.Image:
+    """The picture at under twice its final size, with its orientation as its only metadata."""
+    with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
+        pixels = opened.width * opened.height
+        if pixels > _MAX_PIXELS:
+            raise Image.DecompressionBombError
+        opened.draft("RGB", (_MAX_SIDE_PIXELS, _MAX_SIDE_PIXELS))  # A JPEG shrinks as it loads.
+        require_memory(len(data) + _pixel_bytes(opened) + _decoder_bytes(opened, pixels))
+        reduced = _reduce_onto_white(opened)
+        orientation = ExifTags.Base.Orientation
+        reduced.getexif()[orientation] = opened.getexif().get(orientation, 1)
+    return reduced
+
+
+def _pixel_bytes(picture: Image.Image) -> int:
+    """The memory that a picture takes once it is loaded."""
+    return picture.width * picture.height * (1 if picture.mode in ("1", "L", "P") else 4)
+
+
+def _decoder_bytes(picture: Image.Image, pixels: int) -> int:
+    """The memory that a decoder needs besides, if it cannot work row by row."""
+    if picture.format == "WEBP":
+        return 12 * pixels  # Two canvases, and a copy of the frame.
+    if isinstance(picture, JpegImageFile) and picture.info.get("progressive"):
+        samples = [across * down for _, across, down, _ in picture.layer]
+        return 2 * pixels * sum(samples) // max(1, *samples)  # Every coefficient, at full size.
+    return 0
+
+
+def _reduce_onto_white(picture: Image.Image) -> Image.Image:
+    """An opaque RGB copy, smaller by a whole factor.
+
+    It is made tile by tile, because converting the whole would need as much memory again.
+    """
+    width, height = picture.size
+    factor = max(1, max(width, height) // _MAX_SIDE_PIXELS)
+    step = factor * math.ceil(_TILE_SIDE_PIXELS / factor)
+    reduced = Image.new("RGB", (math.ceil(width / factor), math.ceil(height / factor)), "white")
+    for top, left in itertools.product(range(0, height, step), range(0, width, step)):
+        box = left, top, min(left + step, width), min(top + step, height)
+        tile = picture.crop(box).convert("RGBA").reduce(factor)
+        reduced.paste(tile, (left // factor, top // factor), mask=tile)
+    return reduced

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from agent.bounded.runner import run_bounded
 from agent.clock import Clock
 from agent.errors import ThreadkeepError
 from agent.history.images import UNSEEN
@@ -14,6 +16,7 @@ from agent.providers.model import Model
 from gateway.config.home import Config
 from gateway.envelopes import Attachment, Incoming
 from gateway.media import AttachmentContent, unread
+from gateway.media.decoding import decode_picture
 from gateway.media.documents import read_document
 from gateway.media.limits import MAX_DOWNLOAD_BYTES, too_large
 from gateway.platforms.base import Platform, TryLater, Undeliverable
@@ -21,6 +24,7 @@ from gateway.runtime.lanes import backoff
 
 _MAX_TOKENS = 8_000
 _DOWNLOAD_ATTEMPTS = 3
+_PICTURE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,15 @@ class AttachmentReader:
         """The content of each attachment. Files are saved in the workspace."""
         platform = self.platforms[message.chat.platform]
         tokens = min(model.limits.window // 8, _MAX_TOKENS) // len(message.attachments)
-        return await asyncio.gather(
-            *(self._read(each, platform, model, workspace, tokens) for each in message.attachments)
-        )
+        # Downloads wait in memory to be decoded, so the larger they are, the fewer run at once.
+        largest = max(each.size or MAX_DOWNLOAD_BYTES for each in message.attachments)
+        at_once = asyncio.Semaphore(max(1, MAX_DOWNLOAD_BYTES // largest))
+
+        async def read_one(attachment: Attachment) -> AttachmentContent:
+            async with at_once:
+                return await self._read(attachment, platform, model, workspace, tokens)
+
+        return await asyncio.gather(*map(read_one, message.attachments))
 
     async def _read(
         self, attachment: Attachment, platform: Platform, model: Model, workspace: Path, tokens: int
@@ -50,7 +60,12 @@ class AttachmentReader:
             if attachment.kind == "voice":
                 return await self._transcribe(attachment, platform)
             data = await self._download(attachment, platform)
-            picture = await asyncio.to_thread(_picture, data)
+            picture = await run_bounded(
+                partial(decode_picture, data),
+                owner=workspace,
+                seconds=_PICTURE_SECONDS,
+                cure="Send a smaller copy.",
+            )
             if picture is None:
                 return await read_document(attachment.name, data, workspace, tokens)
         except ThreadkeepError as error:
@@ -92,9 +107,3 @@ class AttachmentReader:
         if not (text := str(heard.get("text") or "").strip()):
             raise ThreadkeepError("No words were heard in it.")
         return AttachmentContent("[That was a voice note, transcribed.]", spoken=text)
-
-
-def _picture(data: bytes) -> str | None:
-    from gateway.media.pictures import as_data_url  # Pillow is slow to load.
-
-    return as_data_url(data)
