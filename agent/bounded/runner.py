@@ -18,6 +18,7 @@ from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -32,6 +33,7 @@ _SMALL_PROCESSES = 3
 _SMALL_BYTES = 130_000_000
 _LARGE_BYTES = 420_000_000
 _MAX_RESULT_BYTES = 64_000_000
+_CHUNK_BYTES = 2**16
 
 _START = "from agent.bounded.child import main; main()"
 # What Python needs to start, and to spell file names as we do. No other variable is passed on.
@@ -112,9 +114,9 @@ async def _run_process(call: Callable[[], object], memory: int, seconds: float) 
     assert process.stdin and process.stdout
     try:
         async with asyncio.timeout(seconds):
-            process.stdin.write(pickle.dumps(call))  # It stays open, to show that we are alive.
+            await _send(call, process.stdin)  # The pipe stays open, to show that we are alive.
             answer = bytearray()
-            while chunk := await process.stdout.read(2**16):
+            while chunk := await process.stdout.read(_CHUNK_BYTES):
                 answer += chunk
                 if len(answer) > _MAX_RESULT_BYTES:
                     return "out of memory", None
@@ -126,3 +128,14 @@ async def _run_process(call: Callable[[], object], memory: int, seconds: float) 
             process.kill()
         await process.stdout.read()  # A process counts as running until its pipes are drained.
         await process.wait()
+
+
+async def _send(call: Callable[[], object], pipe: asyncio.StreamWriter) -> None:
+    """Write the pickled call in chunks, so that its large arguments are never copied whole."""
+    pieces: list[bytes] = []
+    pickle.dump(call, SimpleNamespace(write=pieces.append))
+    with suppress(ConnectionError):  # The process has died, and its exit code will say so.
+        for piece in pieces:
+            for start in range(0, len(piece), _CHUNK_BYTES):
+                pipe.write(piece[start : start + _CHUNK_BYTES])
+                await pipe.drain()

@@ -9,7 +9,7 @@ from pathlib import Path
 import regex
 
 from agent.errors import ThreadkeepError
-from agent.tools.file_reading import read_text
+from agent.tools.file_reading import read_text_chunks
 
 SEARCH_SECONDS = 10
 
@@ -77,6 +77,6 @@ def _walk(place: Path) -> Iterator[Path]:
 def _lines(file: Path) -> list[str]:
     """A file's lines, or none if it cannot be read as text."""
     try:
-        return read_text(file).splitlines()
+        return "".join(read_text_chunks(file)).splitlines()
     except (ThreadkeepError, OSError):
         return []

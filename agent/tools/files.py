@@ -14,9 +14,17 @@ from agent.atomic_write import write_atomically
 from agent.bounded.runner import run_bounded
 from agent.disk import require_room
 from agent.messages import replace_surrogates
-from agent.tools.file_reading import read_bytes, read_text
+from agent.tools.file_reading import read_bytes, read_text_chunks
 from agent.tools.file_search import SEARCH_SECONDS, search
-from agent.tools.registry import Tool, ToolError, ToolResult, page, read_only, tool
+from agent.tools.registry import (
+    Tool,
+    ToolError,
+    ToolResult,
+    page,
+    read_only,
+    tool,
+    with_page_footer,
+)
 
 Offset = Annotated[int, Field(ge=0, description="Characters to skip")]
 
@@ -37,7 +45,7 @@ def file_tools(workspace: Path, page_size: int) -> list[Tool]:
     @tool
     async def read_file(path: str, offset: Offset = 0) -> ToolResult:
         """Read a text file in your workspace."""
-        text = page(await on_disk(path, read_text), offset, page_size)
+        text = await on_disk(path, lambda file: _read_page(file, offset, page_size))
         return ToolResult(text, f"read_file {path}: ok")
 
     @tool
@@ -110,6 +118,17 @@ def _resolve_inside(workspace: Path, path: str) -> Path:
     return resolved
 
 
+def _read_page(file: Path, offset: int, size: int) -> str:
+    """One page of a text file. The rest is only counted."""
+    part = ""
+    length = 0
+    for chunk in read_text_chunks(file):
+        start = max(offset - length, 0)
+        part += chunk[start : start + size - len(part)]
+        length += len(chunk)
+    return with_page_footer(part, offset, length)
+
+
 def _encode(text: str) -> bytes:
     return replace_surrogates(text).encode()
 
@@ -141,11 +160,12 @@ def _list(folder: Path) -> str:
 
 def _replace_once(file: Path, old: bytes, new: bytes) -> bytes:
     """The file's content with the one occurrence of `old` replaced, in the file's own line ends."""
-    data = read_bytes(file)
     try:
-        data.decode()
+        for _ in read_text_chunks(file, errors="strict"):
+            pass
     except UnicodeDecodeError:
         raise ToolError(f"{file.name} is not UTF-8 text.") from None
+    data = read_bytes(file)
     if old not in data and b"\r\n" in data:
         old = old.replace(b"\n", b"\r\n")
         new = new.replace(b"\n", b"\r\n")

@@ -6,8 +6,10 @@ import json
 import pytest
 from aiohttp import web
 
+from agent.bounded.runner import ProcessError, run_bounded
 from agent.messages import tool_call
 from agent.tools.addresses import AddressGuard
+from agent.tools.page_text import extract_article
 from agent.tools.registry import ToolError, ToolRegistry
 from agent.tools.web import SearchService, fetch_tool, search_tool
 from tests.fakes.server import Server
@@ -35,6 +37,22 @@ async def site():
                 "body": gzip.compress(b"0" * 6_000_000),
                 "content_type": "text/plain",
                 "headers": {"content-encoding": "gzip"},
+            },
+            "/packed": {
+                "body": gzip.compress("Café. ".encode("cp1252") * 50_000),
+                "headers": {
+                    "content-encoding": "gzip",
+                    "content-type": "text/plain;charset=cp1252",
+                },
+            },
+            "/torn": {
+                "body": b"no gzip",
+                "content_type": "text/plain",
+                "headers": {"content-encoding": "gzip"},
+            },
+            "/odd": {
+                "body": "Café".encode(),
+                "headers": {"content-type": "text/plain;charset=hex"},
             },
             "/film": {"body": b"x", "content_type": "video/mp4"},
             "/to": {"status": 302, "headers": {"location": request.query.get("url", "/to")}},
@@ -103,6 +121,7 @@ async def test_loopback_needs_the_owners_leave_also_after_a_redirect(site):
     ("path", "told"),
     [
         ("/bomb", "larger than"),
+        ("/torn", "damaged"),
         ("/film", "video/mp4"),
         ("/none", "404"),
         ("/to", "keeps redirecting"),
@@ -119,3 +138,21 @@ async def test_search(site, name):
     assert found.text == "Cafés\nhttps://e.org\nOpen & warm" and site.seen[0].query["q"] == "a&b #c"
     assert ("x-subscription-token" in site.seen[0].headers) == (name == "brave")
     assert "answered 404" in (await use(search_tool(SearchService(name, site.url)), query="a")).text
+
+
+@pytest.mark.parametrize(
+    ("path", "text"), [("/packed", "Café. " * 50_000), ("/odd", "Café")], ids=["packed", "odd"]
+)
+async def test_plain_text_is_unpacked_and_decoded(site, path, text):
+    assert (await use(fetcher(), url=site.named + path)).text == f"[{site.named}{path}]\n{text}"
+
+
+async def test_a_page_too_heavy_for_its_article_to_be_found_comes_as_plain_text(site, monkeypatch):
+    async def run(call, **limits):
+        if call.func is extract_article:
+            raise ProcessError("It takes too long.")
+        return await run_bounded(call, **limits)
+
+    monkeypatch.setattr("agent.tools.web.run_bounded", run)
+    result = await use(fetcher(), url=f"{site.named}/page")
+    assert "opens at nine" in result.text and "<p>" not in result.text

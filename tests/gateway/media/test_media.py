@@ -1,13 +1,21 @@
 """Pictures and files."""
 
+import asyncio
+import errno
 import io
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from PIL import Image
 from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from agent.history.images import limit_images
 from gateway.envelopes import Attachment
+from gateway.media.limits import MAX_DOWNLOAD_BYTES
+from gateway.platforms.base import Undeliverable
 from tests.fakes.models import Fail, call
 from tests.support import configure, open_desk, picture, prose, user
 
@@ -124,3 +132,56 @@ async def test_the_default_transcriber_is_the_servers_own(
     async with open_desk(configure(home, model, auxiliary=auxiliary)) as desk:
         await show(desk, b"hello", "a.ogg", "voice")
     assert model.transcribers == [transcriber]
+
+
+async def test_a_picture_too_large_for_a_small_process_still_reaches_the_model(home, model):
+    Image.new("RGB", (5_000, 5_000)).save(saved := io.BytesIO(), "PNG", compress_level=1)
+    async with open_desk(configure(home, model)) as desk:
+        await show(desk, saved.getvalue())
+    assert len(model.turns[-1].images) == len(desk.sent) == 1
+
+
+@pytest.mark.parametrize(("size", "at_once"), [(1_000, 3), (MAX_DOWNLOAD_BYTES, 1), (0, 1)])
+async def test_large_attachments_are_downloaded_one_at_a_time(home, model, size, at_once):
+    running, counts = set(), []
+
+    async def download(attachment):
+        running.add(attachment)
+        await asyncio.sleep(0)
+        counts.append(len(running))
+        running.remove(attachment)
+        raise Undeliverable("gone")
+
+    async with open_desk(configure(home, model)) as desk:
+        desk.download = download
+        await desk.ask("look", attachments=tuple(Attachment("file", n, n, size) for n in "abc"))
+    assert max(counts) == at_once
+
+
+@pytest.mark.parametrize("full", ["before", "during", "after"])
+async def test_a_file_that_does_not_fit_leaves_nothing_and_the_turn_goes_on(
+    home, model, monkeypatch, full
+):
+    file = home.workspace(1) / "big.txt"
+    real_open = Path.open
+
+    class FillsUp(io.FileIO):
+        def write(self, data):
+            super().write(data[:10])
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def open_file(path, *arguments, **options):
+        fails = path == file and full == "during"
+        return FillsUp(path, "x") if fails else real_open(path, *arguments, **options)
+
+    def disk_usage(folder):
+        if full == "after" and file.exists():
+            return SimpleNamespace(total=10**10, free=10**6)
+        return SimpleNamespace(total=10**10, free=100_000_500 if full == "before" else 10**9)
+
+    monkeypatch.setattr(Path, "open", open_file)
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    async with open_desk(configure(home, model)) as desk:
+        assert (await show(desk, b"x" * 1_000, "big.txt")).startswith("re: look")
+    assert "big.txt" in desk.sent[0] and "no room" in desk.sent[0]
+    assert list(file.parent.iterdir()) == []
