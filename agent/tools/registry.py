@@ -154,9 +154,14 @@ def page_size(window: int) -> int:
 
 def page(text: str, offset: int, size: int) -> str:
     """Part of a long text, and how to get the next part."""
-    if offset > len(text):
-        raise ToolError(f"The offset is past the end; there are {len(text)} characters.")
-    end = offset + size
-    if end >= len(text):
-        return text[offset:]
-    return f"{text[offset:end]}\n[{len(text) - end} more characters: go on with offset={end}]"
+    return with_page_footer(text[offset : offset + size], offset, len(text))
+
+
+def with_page_footer(part: str, offset: int, length: int) -> str:
+    """The same, for a part that is already cut from a text of `length` characters."""
+    if offset > length:
+        raise ToolError(f"The offset is past the end; there are {length} characters.")
+    end = offset + len(part)
+    if end >= length:
+        return part
+    return f"{part}\n[{length - end} more characters: go on with offset={end}]"

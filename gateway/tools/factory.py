@@ -58,7 +58,7 @@ class ToolFactory:
             send_file_tool(scope.workspace, partial(self._send_file, scope)),
             pin_tool(scope.transcript, scope.pin),
             *reminder_tools(scope, self._database, self._clock),
-            *self._shared.web,
+            *self._shared.web(scope.workspace),
         ]
 
     async def all_tools(

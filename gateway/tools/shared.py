@@ -20,11 +20,15 @@ class SharedTools:
     """The web tools, the connections to MCP servers, and the sandbox."""
 
     def __init__(self, config: Config) -> None:
-        self.web = _web_tools(config) if config.settings.web.enabled else []
+        self._config = config
         self.servers = [McpServer(*named) for named in config.settings.mcp_servers.items()]
         self._home = config.home.path
         self._terminal = config.settings.terminal
         self._sandbox: asyncio.Task[Sandbox | None] | None = None
+
+    def web(self, workspace: Path) -> list[Tool]:
+        """The web tools of the conversation that has this workspace."""
+        return _web_tools(self._config, workspace) if self._config.settings.web.enabled else []
 
     async def sandbox(self) -> Sandbox | None:
         """The sandbox, if it works here. It is tried once, on first need."""
@@ -51,9 +55,9 @@ async def open_shared_tools(
         await asyncio.gather(*(server.close() for server in shared.servers))
 
 
-def _web_tools(config: Config) -> list[Tool]:
+def _web_tools(config: Config, workspace: Path) -> list[Tool]:
     web = config.settings.web
-    tools = [fetch_tool(AddressGuard(web.allowed_private))]
+    tools = [fetch_tool(AddressGuard(web.allowed_private), owner=workspace)]
     if web.searxng_url:
         url = f"{web.searxng_url.rstrip('/').removesuffix('/search')}/search"
         tools.append(search_tool(SearchService("searxng", url)))
