@@ -1,13 +1,14 @@
 """Markdown for Telegram: plain text with entities, which leaves nothing to escape."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from agent.messages import Json
 from gateway.platforms.markup.parsing import Node, link_target, parse, split_code_block
-from gateway.platforms.markup.splitting import find_cut, utf16_length
+from gateway.platforms.markup.splitting import find_cut, split_text, utf16_length
 from gateway.platforms.markup.tables import render_table
 
 _MAX_ENTITIES = 100
@@ -34,16 +35,23 @@ def render_for_telegram(markdown: str, limit: int) -> Iterator[tuple[str, list[J
     """
     renderer = _Renderer()
     renderer.write_blocks(parse(markdown), "\n\n")
-    text = renderer.text if renderer.text.strip() else markdown
-    spans = sorted(renderer.spans, key=lambda span: (span.start, -span.end))
+    if not renderer.visible_end:
+        yield from ((part, []) for part in split_text(markdown, limit))
+        return
+    text = "".join(renderer.pieces)
+    waiting = deque(sorted(renderer.spans, key=lambda span: (span.start, -span.end)))
+    inside: list[_Span] = []
     start = 0
     while start < len(text):
-        end = start + find_cut(text[start : start + limit + 1], limit)
-        spans = [span for span in spans if span.end > start]
-        if len(spans) > _MAX_ENTITIES:
-            end = min(end, max(spans[_MAX_ENTITIES].start, start + 1))
+        end = find_cut(text, start, limit)
+        inside = [span for span in inside if span.end > start]
+        while waiting and waiting[0].start < end and len(inside) < _MAX_ENTITIES:
+            inside.append(waiting.popleft())
+        if waiting and waiting[0].start < end:
+            end = waiting[0].start
+            while inside[-1].start == end:
+                waiting.appendleft(inside.pop())
         if text[start:end].strip():
-            inside = [span for span in spans[:_MAX_ENTITIES] if span.start < end]
             yield text[start:end], [_to_entity(span, text, start, end) for span in inside]
         start = end
 
@@ -63,7 +71,9 @@ def _to_entity(span: _Span, text: str, start: int, end: int) -> Json:
 class _Renderer:
     """Walks a Markdown tree, and collects its plain text and the spans that style it."""
 
-    text: str = ""
+    pieces: list[str] = field(default_factory=list)
+    length: int = 0
+    visible_end: int = 0  # Where the last piece ends that is not blank.
     spans: list[_Span] = field(default_factory=list)
     open_styles: list[str] = field(default_factory=list)
     indent: str = ""  # For the items of a nested list.
@@ -74,14 +84,14 @@ class _Renderer:
 
         It allows no blank entity, none inside one of its own kind, and no code inside a link.
         """
-        start = len(self.text)
+        start = self.length
         code_in_link = kind == "code" and "text_link" in self.open_styles
         allowed = kind not in self.open_styles and not code_in_link
         self.open_styles.append(kind)
         yield
         self.open_styles.pop()
-        if allowed and self.text[start:].strip():
-            self.spans.append(_Span(start, len(self.text), {"type": kind, **details}))
+        if allowed and self.visible_end > start:
+            self.spans.append(_Span(start, self.length, {"type": kind, **details}))
 
     def write_blocks(self, parent: Node, separator: str) -> None:
         for number, node in enumerate(parent.children):
@@ -115,7 +125,7 @@ class _Renderer:
         for index, item in enumerate(node.children):
             if index:
                 self.write("\n")
-            if self.text.endswith("\n"):
+            if self.ends_with("\n"):
                 self.write(outer_indent)
             self.write(f"{first_number + index}. " if node.type == "ordered_list" else "• ")
             self.indent = outer_indent + "   "
@@ -129,7 +139,7 @@ class _Renderer:
 
     def write_inline(self, node: Node) -> None:
         match node.type:
-            case "text" if node.content[:4] in _CHECKBOXES and self.text.endswith("• "):
+            case "text" if node.content[:4] in _CHECKBOXES and self.ends_with("• "):
                 self.write(_CHECKBOXES[node.content[:4]] + node.content[4:])
             case "text":
                 self.write(node.content)
@@ -148,14 +158,14 @@ class _Renderer:
 
     def write_link(self, node: Node, url: str) -> None:
         """Write a link's label. If that cannot be a link, the address follows as text."""
-        start = len(self.text)
+        first_piece = len(self.pieces)
         linkable = _LINKABLE.fullmatch(url) and "text_link" not in self.open_styles
         if linkable:
             with self.styled("text_link", url=url):
                 self.write_children(node)
         else:
             self.write_children(node)
-        label = self.text[start:].strip()
+        label = "".join(self.pieces[first_piece:]).strip()
         if linkable and label:
             return
         if url and label not in (url, url.removeprefix("mailto:")):
@@ -166,4 +176,11 @@ class _Renderer:
             self.write_inline(child)
 
     def write(self, text: str) -> None:
-        self.text += text
+        if text:
+            self.pieces.append(text)
+            self.length += len(text)
+        if text.strip():
+            self.visible_end = self.length
+
+    def ends_with(self, ending: str) -> bool:
+        return bool(self.pieces) and self.pieces[-1].endswith(ending)

@@ -9,7 +9,7 @@ from gateway.platforms.markup.tables import render_table
 
 _FENCE = "```"
 # Group 1 is inline code, which is left alone. Group 2 is a link's address.
-_LINK = re.compile(r"(`[^`\n]*`)|(?<=\]\()(https?://(?:[^\s()]|\([^\s()]*\))+)(?=\))")
+_LINK = re.compile(r"(`[^`\n]*`)|(?<=\]\()(https?://(?:[^\s()]|\([^\s()]*\)){1,2000})(?=\))")
 
 
 def render_for_discord(markdown: str, limit: int) -> list[str]:
@@ -29,7 +29,7 @@ def render_for_discord(markdown: str, limit: int) -> list[str]:
 
 def _split_blocks(markdown: str, limit: int) -> Iterator[str]:
     """Yield pieces that fit. Code and tables are rewritten, and the lines between are prose."""
-    lines = re.split(r"\r\n?|\n", markdown)
+    lines = markdown.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     next_line = 0
     for node in parse(markdown).walk():
         if node.type not in ("fence", "table") or not node.map:
@@ -67,4 +67,5 @@ def _split_code(language: str, text: str, limit: int) -> Iterator[str]:
 
 def _break_fences(text: str) -> str:
     """Put a zero-width space into each run of three backticks, which to Discord is a fence."""
-    return re.sub("``(?=`)", "``\u200b", text)
+    broken = "``\u200b`"
+    return text.replace(_FENCE, broken).replace(_FENCE, broken)  # The first pass can leave one.

@@ -1,26 +1,19 @@
-"""Markdown as a tree. HTML stays text, since in a chat it is something to read."""
+"""Markdown as a tree, of bounded size and depth."""
 
 import re
-from functools import cache
 
-from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode as Node
+
+from gateway.platforms.markup.splitting import replace_surrogates
+from gateway.platforms.markup.tokenizer import tokenize
 
 __all__ = ["Node", "link_target", "parse", "plain_text", "split_code_block"]
 
 _LANGUAGE = re.compile(r"[\w+#.-]{0,30}", re.ASCII)
 
 
-@cache
-def _parser() -> MarkdownIt:
-    options = {"html": False, "maxNesting": 100}
-    parser = MarkdownIt("commonmark", options).enable(["table", "strikethrough"])
-    parser.validateLink = lambda url: True  # type: ignore[method-assign]
-    return parser
-
-
 def parse(markdown: str) -> Node:
-    return Node(_parser().parse(markdown))
+    return Node(tokenize(replace_surrogates(markdown)))
 
 
 def split_code_block(node: Node) -> tuple[str, str]:

@@ -1,8 +1,16 @@
 """Cutting a long reply into messages without losing any of it."""
 
+import re
+
 import regex
 
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")  # The best first.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def replace_surrogates(text: str) -> str:
+    """Replace halves of UTF-16 pairs, which JSON can carry and no platform takes."""
+    return _SURROGATE.sub("\ufffd", text)
 
 
 def utf16_length(text: str) -> int:
@@ -12,21 +20,27 @@ def utf16_length(text: str) -> int:
 
 def split_text(text: str, limit: int) -> list[str]:
     """Parts of at most `limit` UTF-16 units. Blank ones are left out, as platforms refuse them."""
+    text = replace_surrogates(text)
     parts = []
-    while text:
-        end = find_cut(text, limit)
-        parts.append(text[:end])
-        text = text[end:]
+    start = 0
+    while start < len(text):
+        end = find_cut(text, start, limit)
+        parts.append(text[start:end])
+        start = end
     return [part for part in parts if part.strip()]
 
 
-def find_cut(text: str, limit: int) -> int:
-    """Find how many characters of the text go into its first part, of at most `limit` units.
+def find_cut(text: str, start: int, limit: int) -> int:
+    """Find the end of the part that begins at `start`, and has at most `limit` units.
 
     The cut follows the last paragraph break in the second half of what fits, or else a line break,
     a sentence or a space. With none of those it falls between two graphemes, so that a flag or a
     family emoji stays whole unless it alone is over the limit.
     """
+    return start + _first_part_length(text[start : start + limit + 1], limit)
+
+
+def _first_part_length(text: str, limit: int) -> int:
     fitting = len(text[:limit].encode("utf-16-le")[: 2 * limit].decode("utf-16-le", "ignore"))
     if fitting == len(text):
         return fitting

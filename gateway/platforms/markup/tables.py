@@ -6,6 +6,8 @@ from gateway.platforms.markup.parsing import Node, plain_text
 
 _MAX_ALIGNED_WIDTH = 38  # The characters that a phone shows on a line.
 _COLUMN_GAP = "  "
+_MAX_MEASURED_CHARS = 200  # A longer cell is too wide, whatever its characters.
+_MAX_GROWTH = 20  # How many times longer a table may get by repeating its header in each record.
 
 
 def render_table(table: Node) -> tuple[str, bool]:
@@ -17,7 +19,7 @@ def render_table(table: Node) -> tuple[str, bool]:
     ]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     if sum(widths) + len(_COLUMN_GAP) * (len(widths) - 1) > _MAX_ALIGNED_WIDTH:
-        return _render_records(rows), False
+        return _render_rows(rows) if _has_long_header(rows) else _render_records(rows), False
     header, *body = rows
     rule = ["-" * width for width in widths]
     return "\n".join(_align_row(row, widths) for row in [header, rule, *body]), True
@@ -26,6 +28,19 @@ def render_table(table: Node) -> tuple[str, bool]:
 def _align_row(cells: list[str], widths: list[int]) -> str:
     pairs = zip(cells, widths, strict=True)
     return _COLUMN_GAP.join(cell + " " * (width - _width(cell)) for cell, width in pairs).rstrip()
+
+
+def _has_long_header(rows: list[list[str]]) -> bool:
+    header, *body = rows
+    repeated = sum(
+        len(name) for row in body for name, cell in zip(header, row, strict=True) if cell
+    )
+    written = sum(len(cell) + 1 for row in rows for cell in row)
+    return repeated > _MAX_GROWTH * written
+
+
+def _render_rows(rows: list[list[str]]) -> str:
+    return "\n".join(" | ".join(row) for row in rows)
 
 
 def _render_records(rows: list[list[str]]) -> str:
@@ -42,5 +57,7 @@ def _render_record(header: list[str], row: list[str]) -> str:
 
 
 def _width(text: str) -> int:
+    if len(text) > _MAX_MEASURED_CHARS:
+        return len(text)
     width = wcswidth(text)  # Negative if the text holds a control character.
     return width if width >= 0 else len(text)
