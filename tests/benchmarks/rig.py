@@ -100,7 +100,7 @@ def write(file, content):
     file.write_text(json.dumps(content))
 
 
-def threadkeep(home, telegram, model, users=USERS, **more):
+def threadkeep(home, telegram, model, /, users=USERS, **more):
     route = {
         "provider": "custom",
         "default": "fake-model",
