@@ -95,6 +95,7 @@ class Message(TypedDict, total=False):
     brief: str  # A tool's one-line account of its result.
     is_error: bool
     refused: bool  # A content filter has refused it, so no model is shown it again.
+    undone: bool  # A person has taken it back, so no model is shown it again.
     withdrawn: int  # On the note that stands for a refused turn: the id of its request, or 0.
     full_length: int  # On a stand-in: how many characters the original has.
     clipped: bool  # On a stand-in: it shows the start and end of a message too large to fit.

@@ -30,7 +30,7 @@ class SearchQuery:
     skip: frozenset[int] = frozenset()  # Messages to leave out.
     before: int | None = None  # Leave out this message and later ones, even from the weights.
     this_lineage: bool = False  # Whether to leave out the conversation's other lineages.
-    refused_too: bool = False  # Whether to include what a content filter has refused.
+    hidden_too: bool = False  # For a person: include what was undone, or refused by a filter.
 
 
 @dataclass(frozen=True)

@@ -64,11 +64,12 @@ class Approvals:
     async def answer(self, by: Incoming, code: str, granted: bool) -> str:
         """Record someone's /approve or /deny, and return what to tell them."""
         code = re.sub("[^0-9a-f]", "", code.lower())
-        if not await approvals.answer(self._database, code, by, granted, self._clock.now()):
+        reply = "Approved." if granted else "Denied."
+        if not await approvals.answer(self._database, code, by, granted, self._clock.now(), reply):
             return "Nothing with that code is waiting for your answer here."
         if code in self._answered:
             self._answered[code].set()
-        return "Approved." if granted else "Denied."
+        return reply
 
 
 def _build_prompt(question: str, code: str, of: Incoming) -> Post:

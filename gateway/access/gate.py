@@ -9,7 +9,7 @@ from gateway.envelopes import CONSOLE, Incoming, Post
 from gateway.runtime.rate_limit import RateLimit
 from gateway.store import chats, cursors, outbox, people
 from gateway.store.db.database import Database
-from gateway.store.people import Code, CodeKind, Person, Role
+from gateway.store.people import CodeKind, Person, Role
 
 log = logging.getLogger(__name__)
 
@@ -120,15 +120,6 @@ class Gate:
         text = f"I do not know you yet. Within an hour, have my owner approve this code: {code}"
         await outbox.post(self._database, message.chat, [Post(text)])
         return True
-
-    async def approve(self, typed: str) -> Code | None:
-        """Redeem a pairing code, which makes its holder a member. None if it is not valid."""
-        if code := await people.redeem(self._database, "pair", typed, self._clock.now()):
-            await people.save(self._database, code.identity, role="member", name=code.name)
-            await outbox.post(
-                self._database, code.chat, [Post("You are in. Write to me, or try /help.")]
-            )
-        return code
 
     async def claim_code(self) -> str | None:
         """Issue a code that makes its user the owner. None if the bot has an owner."""

@@ -63,7 +63,7 @@ def find(words: str) -> None:
     async def search(config: Config, database: Database) -> list[str]:
         results = {
             address: await retrieval.search(
-                database, conversation_id, "", SearchQuery(words, refused_too=True)
+                database, conversation_id, "", SearchQuery(words, hidden_too=True)
             )
             for conversation_id, address in (await chats.addresses(database)).items()
         }

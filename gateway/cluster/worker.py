@@ -50,7 +50,7 @@ class Worker:
 
         pool = PsycopgConnector(conninfo=url, kwargs=CONNECTION_OPTIONS, min_size=1, max_size=4)
         self._app = App(connector=pool)
-        for name, work in [(jobs.TURN, dispatcher.drain), (jobs.COMPACTION, self._write_draft)]:
+        for name, work in [(jobs.TURN, self._drain), (jobs.COMPACTION, self._write_draft)]:
             self._app.task(name=name, pass_context=True)(self._under_lease(work))
 
     async def serve(self, stop: asyncio.Event) -> None:
@@ -100,6 +100,10 @@ class Worker:
                 await asyncio.sleep(POLL_SECONDS)
 
         return job
+
+    async def _drain(self, conversation_id: int) -> None:
+        if heir := await self._dispatcher.drain(conversation_id):
+            await jobs.enqueue(self._database, jobs.TURN, heir)
 
     async def _write_draft(self, conversation_id: int) -> None:
         conversation = await self._conversations.get_unclaimed(conversation_id)

@@ -9,6 +9,7 @@ from agent.tools.session_search import PARTIAL
 from gateway.commands.invocation import Invocation
 from gateway.models.describe import pluralise
 from gateway.store.db.database import Database
+from gateway.store.effects import Effect
 from gateway.store.lineages import Lineage, list_lineages
 
 _SEARCH_TOKENS = 450  # About one Discord message.
@@ -19,7 +20,7 @@ _MAX_LISTED = 20
 async def search(invocation: Invocation) -> str:
     if not invocation.argument:
         return "Say what to look for, as in: /search where did we stay in Lisbon?"
-    found = await invocation.transcript.search(SearchQuery(invocation.argument, refused_too=True))
+    found = await invocation.transcript.search(SearchQuery(invocation.argument, hidden_too=True))
     text = quote(found.passages[:_SEARCH_PASSAGES], _SEARCH_TOKENS, estimate_tokens_rough)
     return (text or "Nothing found. Try other words.") + (PARTIAL if found.partial else "")
 
@@ -33,7 +34,7 @@ async def sessions(invocation: Invocation, database: Database) -> str:
     return "\n".join([*older, *lines[-_MAX_LISTED:], "/resume <number or title> goes back to one."])
 
 
-async def resume(invocation: Invocation, database: Database) -> str:
+async def resume(invocation: Invocation, database: Database) -> str | Effect:
     every = await list_lineages(database, conversation_id=invocation.conversation.id)
     chosen = _matching(invocation.argument, every)
     if len(chosen) > 1:
@@ -48,8 +49,8 @@ async def resume(invocation: Invocation, database: Database) -> str:
         return f"{problem}\n{await sessions(invocation, database)}"
     if chosen[0].session.id == invocation.transcript.session.id:
         return "That is the current session."
-    await invocation.conversation.resume(chosen[0].session)
-    return f"Back in: {chosen[0].name}"
+    switch = await invocation.conversation.resume(chosen[0].session)
+    return Effect(f"Back in: {chosen[0].name}", [switch])
 
 
 def _matching(argument: str, every: list[Lineage]) -> list[Lineage]:

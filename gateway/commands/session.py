@@ -8,6 +8,7 @@ from gateway.commands.invocation import Invocation
 from gateway.config.values import time_zone
 from gateway.store import standing
 from gateway.store.db.database import Database
+from gateway.store.effects import Effect
 
 _MAX_TITLE = 100
 
@@ -19,9 +20,9 @@ async def start(_: Invocation) -> str:
     )
 
 
-async def new(invocation: Invocation) -> str:
-    await invocation.conversation.start_afresh()
-    return "Started a new session. I can still search the earlier ones."
+async def new(invocation: Invocation) -> Effect:
+    switch = await invocation.conversation.start_afresh()
+    return Effect("Started a new session. I can still search the earlier ones.", [switch])
 
 
 async def stop(invocation: Invocation) -> str:

@@ -7,7 +7,7 @@ from gateway.commands.invocation import Invocation
 from gateway.config.home import Config
 from gateway.conversation.fact_learner import FactLearner
 from gateway.store import standing
-from gateway.store.db.database import Database
+from gateway.store.effects import Effect, deferred
 
 _NO_PINS = "No rules are pinned. /pin <rule> keeps one in force, word for word."
 _NO_FACTS = "I remember no facts here yet. I look for them before a compaction and on /new."
@@ -27,15 +27,15 @@ async def pins(invocation: Invocation) -> str:
     return f"Pinned rules:\n{_numbered(pinned)}" if pinned else _NO_PINS
 
 
-async def unpin(invocation: Invocation) -> str:
+async def unpin(invocation: Invocation) -> str | Effect:
     pinned = (await invocation.transcript.standing())["pins"]
     if not pinned:
         return _NO_PINS
     chosen = _choose(invocation.argument, pinned)
     if not chosen:
         return f"Say which rule: /unpin <number>, some of its words, or all.\n{_numbered(pinned)}"
-    await invocation.conversation.rules.unpin(chosen)
-    return "\n".join(f"Unpinned: {rule}" for rule in chosen)
+    removal = deferred(standing.change, invocation.transcript.session, "pin", [], remove=chosen)
+    return Effect("\n".join(f"Unpinned: {rule}" for rule in chosen), [removal])
 
 
 async def goal(invocation: Invocation) -> str:
@@ -68,14 +68,14 @@ async def memory(invocation: Invocation, config: Config, learner: FactLearner) -
     return text if done else f"{text}\nI am still reading the latest messages."
 
 
-async def forget(invocation: Invocation, database: Database) -> str:
+async def forget(invocation: Invocation) -> str | Effect:
     if not (facts := await _facts(invocation)):
         return _NO_FACTS
     if not (chosen := _choose(invocation.argument, facts)):
         return f"Say which fact: /forget <number>, some of its words, or all.\n{_numbered(facts)}"
-    await standing.forget(database, invocation.transcript.session, chosen)
+    removal = deferred(standing.forget, invocation.transcript.session, chosen)
     forgotten = "\n".join(f"Forgotten: {fact}" for fact in chosen)
-    return f"{forgotten}\nThe messages themselves are still stored."
+    return Effect(f"{forgotten}\nThe messages themselves are still stored.", [removal])
 
 
 async def _facts(invocation: Invocation) -> list[str]:

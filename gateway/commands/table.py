@@ -19,9 +19,10 @@ from gateway.commands import (
 )
 from gateway.commands.invocation import Invocation
 from gateway.envelopes import Incoming, Post, command_name
+from gateway.store.effects import Effect
 
 # It takes an `Invocation`, and then whichever parts it uses. See `CommandRunner`.
-CommandHandler = Callable[..., Awaitable[str | Post]]
+CommandHandler = Callable[..., Awaitable[str | Post | Effect]]
 
 
 class MidTurn(Enum):
@@ -70,7 +71,7 @@ COMMANDS = {
             context.compress,
             interruptible=True,
         ),
-        Command("uncompress", "", "Undo the last compaction", context.uncompress),
+        Command("uncompress", "", "Undo the last compaction", redo.uncompress),
         Command("context", "", "Show what fills the window, and the summary", window.context),
         Command("usage", "", "Show tokens, cache hits and cost", usage.usage),
         Command(

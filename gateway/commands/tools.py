@@ -6,6 +6,7 @@ from gateway.commands.invocation import Invocation
 from gateway.store import reminders as stored
 from gateway.store import standing
 from gateway.store.db.database import Database
+from gateway.store.effects import Effect, deferred
 from gateway.tools.shared import NO_SANDBOX, SharedTools
 
 _CANCEL = re.compile(r"(?:cancel|delete|remove) +(all|[0-9 ,]{1,200})")
@@ -22,18 +23,22 @@ async def terminal(invocation: Invocation, database: Database, shared: SharedToo
     return f"The terminal is on in this chat. {how}"
 
 
-async def reminders(invocation: Invocation, database: Database) -> str:
+async def reminders(invocation: Invocation, database: Database) -> str | Effect:
     conversation_id = invocation.conversation.id
-    lines = []
-    if invocation.argument:
-        ids = _to_cancel(invocation.argument, await stored.of(database, conversation_id))
-        cancelled = await stored.cancel(database, conversation_id, ids)
-        lines.append("Cancelled." if cancelled else "Nothing matches that.")
-    if left := await stored.of(database, conversation_id):
-        lines += [*map(str, left), "/reminders cancel <number> removes one."]
-    else:
-        lines.append("No reminders are set. Just ask me for one.")
-    return "\n".join(lines)
+    every = await stored.of(database, conversation_id)
+    if not invocation.argument:
+        return _list(every)
+    ids = _to_cancel(invocation.argument, every)
+    left = [reminder for reminder in every if reminder.id not in ids]
+    if len(left) == len(every):
+        return f"Nothing matches that.\n{_list(every)}"
+    return Effect(f"Cancelled.\n{_list(left)}", [deferred(stored.cancel, conversation_id, ids)])
+
+
+def _list(every: list[stored.Reminder]) -> str:
+    if not every:
+        return "No reminders are set. Just ask me for one."
+    return "\n".join([*map(str, every), "/reminders cancel <number> removes one."])
 
 
 def _to_cancel(argument: str, every: list[stored.Reminder]) -> list[int]:

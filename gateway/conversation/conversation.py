@@ -24,6 +24,7 @@ from gateway.plugins.hooks import Hooks
 from gateway.runtime import metrics
 from gateway.store import sessions
 from gateway.store.db.database import Database
+from gateway.store.effects import Change
 from gateway.store.sessions import ModelChoice, Session
 from gateway.store.standing import ChatChoices
 from gateway.store.transcript import StoredTranscript
@@ -158,14 +159,19 @@ class Conversation:
 
     # Sessions
 
-    async def start_afresh(self) -> None:
+    async def start_afresh(self) -> Change[StoredTranscript]:
+        """Leave this session, and return the change that opens a new one."""
         await self.leave(reset=True)
         self._learn_facts()
-        self.transcript = await self.transcript.start_afresh(SYSTEM)
+        return replace(self.transcript.start_afresh(SYSTEM), adopt=self._enter)
 
-    async def resume(self, earlier: Session) -> None:
+    async def resume(self, earlier: Session) -> Change[StoredTranscript]:
+        """Leave this session, and return the change that opens an earlier one."""
         await self.leave()
-        self.transcript = await self.transcript.resume(earlier)
+        return replace(await self.transcript.resume(earlier), adopt=self._enter)
+
+    def _enter(self, transcript: StoredTranscript) -> None:
+        self.transcript = transcript
 
     async def leave(self, reset: bool = False) -> None:
         """Release the agent, and tell a plugin's engine that its session is over for now."""

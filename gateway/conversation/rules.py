@@ -27,9 +27,6 @@ class Rules:
             await self._require_room([*now["pins"], now["goal"], now["persona"], rule])
             await standing.change(self._database, self._transcript.session, "pin", add=[rule])
 
-    async def unpin(self, rules: Sequence[str]) -> None:
-        await standing.change(self._database, self._transcript.session, "pin", add=[], remove=rules)
-
     async def set(self, kind: Literal["goal", "persona"], text: str) -> None:
         """An empty text removes it."""
         if text:

@@ -18,7 +18,7 @@ from gateway.inbox.interrupts import Interrupts
 from gateway.media.to_message import to_message
 from gateway.runtime.lanes import Lanes
 from gateway.runtime.retries import GaveUp, attempt
-from gateway.store import giving_up, inbox, reminders
+from gateway.store import chats, giving_up, inbox, reminders
 from gateway.store.db.database import Database
 from gateway.store.inbox import Backlog
 from gateway.store.sessions import LeaseLost, StaleSession
@@ -52,7 +52,7 @@ class Dispatcher:
         self._multipart = multipart
         self._interrupts = interrupts
         self._handler = handler
-        self._lanes = Lanes(self.drain, clock)
+        self._lanes = Lanes(self._drain_lane, clock)
         self._prefetched: dict[int, Backlog] = {}
 
     async def submit(self, message: Incoming, notices: Sequence[Post]) -> bool:
@@ -95,8 +95,15 @@ class Dispatcher:
         for conversation in self._conversations:
             conversation.release()
 
-    async def drain(self, conversation_id: int) -> None:
-        """Answer all that waits. Whoever calls this sees to it that nobody else does meanwhile."""
+    async def _drain_lane(self, conversation_id: int) -> None:
+        if heir := await self.drain(conversation_id):
+            self._wake(heir)
+
+    async def drain(self, conversation_id: int) -> int | None:
+        """Answer all that waits. Whoever calls this sees to it that nobody else does meanwhile.
+
+        If a link has moved its messages to another conversation, return that, to be drained next.
+        """
         while (backlog := await self._backlog(conversation_id)).items:
             try:
                 if backlog.shared:
@@ -110,11 +117,14 @@ class Dispatcher:
             except StaleSession:
                 self._conversations.evict(conversation_id)
                 continue
+            if command_name(backlog.items[0].message.text):
+                continue  # It may have a second step, here or in another conversation.
             # A newer message brings a `drain` of its own. But an interrupt that has stopped
             # something is answered in this one, since no other worker knows that it has.
             is_empty = taken == len(backlog.items) and backlog.is_complete
             if is_empty and not self._interrupts.has_stopped_work(conversation_id):
-                return
+                return None
+        return await chats.heir_of(self._database, conversation_id)
 
     async def _backlog(self, conversation_id: int) -> Backlog:
         if prefetched := self._prefetched.pop(conversation_id, None):

@@ -136,9 +136,7 @@ class Handler:
     async def _run_command(self, turn: Turn) -> None:
         item = turn.item
         stopped = self._interrupts.has_stopped_work(item.conversation_id)
-        reply = await self._commands.run(turn, stopped)
-        await inbox.finish(self._database, item, [Post(reply) if isinstance(reply, str) else reply])
-        self._delivery.wake(item.message.chat)
+        await self._commands.run(turn, stopped)
         self._interrupts.finish(item)
 
     async def _abandon(self, item: InboxItem, reason: str, *reply: Post) -> None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from gateway.envelopes import Incoming
+from gateway.envelopes import Incoming, Post
+from gateway.store import inbox
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import approvals
 
@@ -39,8 +40,8 @@ def ask(
 
 
 @writes
-def answer(sql: Connection, code: str, by: Incoming, granted: bool, now: float) -> bool:
-    """Record an answer, and return whether it counts.
+def answer(sql: Connection, code: str, by: Incoming, granted: bool, now: float, reply: str) -> bool:
+    """Record an answer together with the reply to it, and return whether it counts.
 
     Only the first does, from the person who was asked, in that chat and in time.
     """
@@ -48,7 +49,10 @@ def answer(sql: Connection, code: str, by: Incoming, granted: bool, now: float) 
         code=code, granted=None, identity=by.identity, platform=by.chat.platform, chat_id=by.chat.id
     )
     unexpired = theirs.where(approvals.c.expires_at > now)
-    return bool(sql.execute(unexpired.values(granted=int(granted))).rowcount)
+    if not sql.execute(unexpired.values(granted=int(granted))).rowcount:
+        return False
+    inbox.add(sql, by, [Post(reply, reply_to=by.reply_to)], done=True)
+    return True
 
 
 @reads

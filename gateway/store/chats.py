@@ -12,9 +12,12 @@ from gateway.store.search import index
 
 _CREATE = insert(conversations).returning(conversations.c.id)
 _ADD = insert(chats)
-_FIND_CONVERSATION = select(chats.c.conversation_id).filter_by(
-    platform=bindparam("platform"), chat_id=bindparam("id")
-)
+_FIND_CONVERSATION = (
+    select(chats.c.conversation_id)
+    .filter_by(platform=bindparam("platform"), chat_id=bindparam("id"))
+    .with_for_update(read=True)
+)  # So that a link waits for what is being stored, and then moves it.
+_HEIR = "heir:"  # With an absorbed conversation's id, a cursor: the id of the one that has it now.
 
 
 def former_id_cursor(platform: str, group_id: str) -> str:
@@ -78,6 +81,8 @@ def absorb(sql: Connection, kept: int, other: int) -> None:
         sql.execute(update(table).filter_by(conversation_id=other).values(conversation_id=kept))
     _merge_standing(sql, kept, other)
     sql.execute(update(conversations).filter_by(id=other).values(session_id=None))
+    for each in [other, *_absorbed_by(sql, other)]:
+        cursors.put(sql, f"{_HEIR}{each}", str(kept))
 
 
 def _reindex(sql: Connection, kept: int, other: int) -> None:
@@ -99,3 +104,20 @@ def _merge_standing(sql: Connection, kept: int, other: int) -> None:
 def _change_audience(sql: Connection, old: str, new: str) -> None:
     sql.execute(update(conversations).filter_by(audience=old).values(audience=new))
     sql.execute(update(standing).filter_by(scope=old).values(scope=new))
+
+
+def _absorbed_by(sql: Connection, kept: int) -> list[int]:
+    """The conversations that this one has absorbed."""
+    names = select(schema.cursors.c.name).filter_by(value=str(kept))
+    found = sql.scalars(names.where(schema.cursors.c.name.startswith(_HEIR)))
+    return [int(name.removeprefix(_HEIR)) for name in found]
+
+
+absorbed_by = reads(_absorbed_by)
+
+
+@reads
+def heir_of(sql: Connection, other: int) -> int | None:
+    """The conversation that has absorbed this one, if any has."""
+    kept = cursors.get(sql, f"{_HEIR}{other}")
+    return int(kept) if kept else None

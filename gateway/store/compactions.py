@@ -1,6 +1,6 @@
 """The record of compactions: the view before and after each, for undoing and for reports."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,14 +25,6 @@ class Compaction:
     rows_after: list[int]
     undone_at: float | None
     boundary: int | None  # If a server compacted its own copy: the last message before.
-
-
-@dataclass(frozen=True)
-class UndoPlan:
-    """A compaction to undo, and the view that this would give."""
-
-    compaction: Compaction
-    messages: list[Message]  # The view before it, and then everything said since.
 
 
 def record(
@@ -71,16 +63,11 @@ def views(sql: Connection, compaction: Compaction) -> tuple[list[Message], list[
     return rows.load(sql, compaction.rows_before), rows.load(sql, compaction.rows_after)
 
 
-@reads
-def plan_undo(sql: Connection, lineage_id: str, view: list[Message]) -> UndoPlan | None:
-    """What undoing the last compaction would give, or None if there is none to undo."""
-    query = select(compactions).filter_by(lineage_id=lineage_id, undone_at=None, boundary=None)
-    row = sql.execute(query.order_by(compactions.c.id.desc()).limit(1)).first()
-    if not row:
-        return None
-    newest = max(*row.rows_before, *row.rows_after)
-    since = [message for message in view if message["id"] > newest]
-    return UndoPlan(_to_compaction(row), rows.load(sql, row.rows_before) + since)
+def in_force(sql: Connection, lineage_id: str) -> Iterator[Compaction]:
+    """Our compactions of a lineage that have not been undone, newest first."""
+    ours = select(compactions.c.id).filter_by(lineage_id=lineage_id, undone_at=None, boundary=None)
+    for each in sql.scalars(ours.order_by(compactions.c.id.desc())).all():
+        yield _to_compaction(sql.execute(select(compactions).filter_by(id=each)).one())
 
 
 def mark_undone(sql: Connection, compaction: Compaction, now: float) -> None:

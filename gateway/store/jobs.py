@@ -43,6 +43,9 @@ def _enqueue(sql: Connection, task: str, conversation_id: int) -> None:
     deferrer.defer(conversation_id=conversation_id)
 
 
+enqueue = writes(_enqueue)
+
+
 @writes
 def accept(sql: Connection, message: Incoming, notices: Sequence[Post], interrupts: bool) -> bool:
     """Store a message together with the job for its turn. False if it has been delivered before."""

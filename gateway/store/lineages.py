@@ -53,9 +53,9 @@ def list_lineages(sql: Connection, /, **session_columns: object) -> list[Lineage
 
 def _load_lineage(sql: Connection, session: Session, started_at: float) -> Lineage:
     said = rows.originals(lineage_id=session.lineage_id).where(messages.c.origin == "person")
-    figures = said.with_only_columns(func.count(), func.max(messages.c.created_at)).order_by(None)
-    count, last_at = sql.execute(figures).one()
-    opening = sql.scalar(said.with_only_columns(messages.c.content).limit(1))
+    figures = func.count(), func.max(messages.c.created_at), func.min(messages.c.id)
+    count, last_at, first = sql.execute(said.with_only_columns(*figures).order_by(None)).one()
+    opening = sql.scalar(select(messages.c.content).filter_by(id=first)) if first else ""
     ids = sql.scalars(select(sessions.c.id).filter_by(lineage_id=session.lineage_id))
     return Lineage(session, count, opening or "", last_at or started_at, list(ids))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from agent.messages import replace_surrogates
 from agent.session.transcript import Node
@@ -31,3 +31,8 @@ def load(sql: Connection, lineage_id: str, ids: Sequence[int]) -> list[Node]:
         for row in sql.execute(select(nodes).filter_by(lineage_id=lineage_id).where(wanted))
     }
     return [found[each] for each in ids if each in found]
+
+
+def drop_from(sql: Connection, lineage_id: str, message_id: int) -> None:
+    """Delete the nodes that cover this message or a later one."""
+    sql.execute(delete(nodes).filter_by(lineage_id=lineage_id).where(nodes.c.last >= message_id))

@@ -1,9 +1,7 @@
 """Messages as rows. A row's content is written once and never changed."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import chain
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from sqlalchemy import Connection, Row, Select, bindparam, func, insert, select, update
 
@@ -14,9 +12,11 @@ T = TypeVar("T")
 
 _MESSAGE_ID = func.coalesce(messages.c.original_id, messages.c.id)
 IS_REFUSED = messages.c.extra["refused"].as_boolean().is_not(None)
+IS_UNDONE = messages.c.extra["undone"].as_boolean().is_not(None)
+IS_HIDDEN = IS_REFUSED | IS_UNDONE  # From every model.
 _ADD = insert(messages).returning(messages.c.id)
 _CHANGE = update(messages).where(messages.c.id == bindparam("row"))
-_BATCH_SIZE = 250  # Rows that are fetched at a time. A read yields to the event loop between them.
+BATCH_SIZE = 250  # Rows that are read or written at a time. Other work goes on between batches.
 
 
 def to_message(row: Row[Any]) -> Message:
@@ -27,13 +27,19 @@ def to_message(row: Row[Any]) -> Message:
     return cast(Message, message | {"id": row.original_id or row.id})
 
 
-def add(
-    sql: Connection, session_id: str, message: Message, now: float, position: int | None = None
-) -> Message:
-    """Insert a message, and return it with its id.
+def add(sql: Connection, session_id: str, message: Message, now: float) -> Message:
+    """Append a message to a session's view, and return it with its id.
 
     One that has an id already is a copy or a stand-in, and keeps that id.
     """
+    row_id = insert_row(sql, session_id, message, now)
+    return {**message, "id": message.get("id", row_id)}
+
+
+def insert_row(
+    sql: Connection, session_id: str, message: Message, now: float, **columns: int
+) -> int:
+    """Insert a message, and return the id of its row."""
     content = message.get("content")
     in_columns = ["id", "role", "origin"]
     if not isinstance(content, list):  # Of a list of parts, the column holds only the text.
@@ -43,13 +49,12 @@ def add(
         "role": message["role"],
         "content": None if content is None else replace_surrogates(text_of(message)),
         "origin": message.get("origin"),
-        "position": position,
         "original_id": message.get("id"),
         "created_at": message.get("at", now),
         "extra": without(message, *in_columns),
     }
-    row_id = sql.execute(_ADD, row).scalar_one()
-    return {**message, "id": message.get("id", row_id)}
+    row_id: int = sql.execute(_ADD, row | columns).scalar_one()
+    return row_id
 
 
 def archive(sql: Connection, row_id: int) -> None:
@@ -59,35 +64,22 @@ def archive(sql: Connection, row_id: int) -> None:
 
 def annotate(sql: Connection, session_id: str, message_id: int, recalled: str) -> None:
     """Store recalled quotations with a message of the view."""
-    row = sql.execute(_select_view(session_id).where(_MESSAGE_ID.in_([message_id]))).one()
+    view = select(messages).filter_by(session_id=session_id, active=1)
+    row = sql.execute(view.where(_MESSAGE_ID.in_([message_id]))).one()
     extra = {**row.extra, "recalled": recalled}
     sql.execute(update(messages).filter_by(id=row.id).values(extra=extra))
 
 
-def mark_refused(sql: Connection, message_ids: Collection[int]) -> None:
-    """Flag the originals of messages that a content filter has refused."""
-    for row in list(_fetch(sql, list(message_ids))):
-        sql.execute(_CHANGE, {"row": row.id, "extra": {**row.extra, "refused": True}})
-
-
-def _select_view(session_id: str) -> Select[Any]:
-    query = select(messages).filter_by(session_id=session_id, active=1)
-    return query.order_by(messages.c.position.nulls_last(), messages.c.id)
-
-
-def view(sql: Connection, session_id: str) -> list[Message]:
-    """A session's view: its active messages, in the order in which the model sees them."""
-    return [to_message(row) for row in sql.execute(_select_view(session_id))]
-
-
-def view_rows(sql: Connection, session_id: str) -> list[int]:
-    """The ids of the view's rows. Those of copies and stand-ins differ from their messages'."""
-    return list(sql.scalars(_select_view(session_id).with_only_columns(messages.c.id)))
+def hide(sql: Connection, message_ids: Collection[int], why: Literal["refused", "undone"]) -> None:
+    """Flag originals that no model is to be shown again."""
+    found = fetch(sql, list(message_ids))
+    if flagged := [{"row": row.id, "extra": {**row.extra, why: True}} for row in found]:
+        sql.execute(_CHANGE, flagged)
 
 
 def load(sql: Connection, row_ids: Sequence[int]) -> list[Message]:
     """The messages in these rows, in that order."""
-    found = {row.id: to_message(row) for row in _fetch(sql, row_ids)}
+    found = {row.id: to_message(row) for row in fetch(sql, row_ids)}
     return [found[row_id] for row_id in row_ids]
 
 
@@ -98,51 +90,14 @@ def decode_in_batches(
 
     Decoding them all at one go would stall the event loop.
     """
-    with sql.execute(query.execution_options(yield_per=_BATCH_SIZE)) as result:
+    with sql.execute(query.execution_options(yield_per=BATCH_SIZE)) as result:
         return [decode(row) for batch in result.partitions() for row in batch]
 
 
-def _fetch(sql: Connection, row_ids: Sequence[int]) -> Iterator[Row[Any]]:
-    for start in range(0, len(row_ids), _BATCH_SIZE):
-        batch = row_ids[start : start + _BATCH_SIZE]
+def fetch(sql: Connection, row_ids: Sequence[int]) -> Iterator[Row[Any]]:
+    for start in range(0, len(row_ids), BATCH_SIZE):
+        batch = row_ids[start : start + BATCH_SIZE]
         yield from sql.execute(select(messages).where(messages.c.id.in_(batch)))
-
-
-def replace_view(
-    sql: Connection,
-    session_id: str,
-    new: Sequence[Message],
-    now: float,
-    revivable: Sequence[int] = (),
-) -> list[Message]:
-    """Make `new` the session's view, and return it with ids.
-
-    A message keeps its row if the old view, or one of the archived rows in `revivable`, has it
-    unchanged. Any other gets a new row. The rows that are left over are archived.
-    """
-    # For each message's id, its versions by the id of their row.
-    unused: defaultdict[int | None, dict[int, Message]] = defaultdict(dict)
-    for row in [*sql.execute(_select_view(session_id)), *_fetch(sql, revivable)]:
-        if row.session_id == session_id:
-            unused[row.original_id or row.id][row.id] = to_message(row)
-
-    stored = []
-    kept = []
-    for position, message in enumerate(new):
-        versions = unused[message.get("id")]
-        row_id = next((each for each in versions if versions[each] == message), None)
-        if row_id:
-            kept.append({"row": row_id, "position": position, "active": 1, "compacted": 0})
-            stored.append(versions.pop(row_id))
-        else:
-            stored.append(add(sql, session_id, message, now, position))
-
-    archived = [{"row": each, "active": 0, "compacted": 1} for each in chain(*unused.values())]
-    if kept:
-        sql.execute(_CHANGE, kept)
-    if archived:
-        sql.execute(_CHANGE, archived)
-    return stored
 
 
 def originals(**session_columns: Any) -> Select[Any]:

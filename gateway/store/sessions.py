@@ -91,6 +91,13 @@ def save_state(sql: Connection, session: Session, state: SessionState) -> None:
         raise StaleSession
 
 
+def require_writer(sql: Connection, session: Session) -> None:
+    """Raise `StaleSession` if the session is no longer ours."""
+    ours = select(sessions.c.id).filter_by(id=session.id, writer=session.writer)
+    if not sql.scalar(ours.with_for_update()):
+        raise StaleSession
+
+
 def supersede(sql: Connection, conversation_id: int) -> None:
     """Make every copy of the conversation in memory stale, and drop its stored draft."""
     sql.execute(update(sessions).filter_by(conversation_id=conversation_id).values(writer=""))

@@ -125,7 +125,9 @@ def forget(sql: Connection, session: Session, facts: Sequence[str]) -> None:
 def unread(sql: Connection, conversation_id: int) -> list[Message]:
     """What people and the assistant have said since facts were last extracted."""
     query = rows.originals(conversation_id=conversation_id).where(
-        messages.c.id > read_through(sql, conversation_id), messages.c.role != "tool"
+        messages.c.id > read_through(sql, conversation_id),
+        messages.c.role != "tool",
+        ~rows.IS_UNDONE,
     )
     newest = query.order_by(None).order_by(messages.c.id.desc()).limit(MAX_UNREAD)
     return rows.decode_in_batches(sql, newest, rows.to_message)[::-1]

@@ -1,9 +1,10 @@
 """A conversation's transcript in the database, with its current view in memory."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -17,16 +18,29 @@ from agent.session.state import SessionState
 from agent.session.transcript import Node, SearchQuery, SearchResult
 from gateway.config.schema import Settings
 from gateway.envelopes import Chat, InboxItem, OutboxItem, Post
-from gateway.store import compactions, drafts, inbox, nodes, outbox, rows, sessions, standing, usage
-from gateway.store.compactions import Compaction
+from gateway.store import (
+    compactions,
+    drafts,
+    inbox,
+    nodes,
+    outbox,
+    rows,
+    sessions,
+    standing,
+    undoing,
+    usage,
+    views,
+)
 from gateway.store.db import schema
 from gateway.store.db.database import Database
+from gateway.store.effects import Change, write_all
 from gateway.store.search import index, retrieval
 from gateway.store.search.repair import IndexRepair
 from gateway.store.session_state import state_to_json
 from gateway.store.sessions import NO_CHOICE, ModelChoice, Session
 from gateway.store.spending_caps import PendingCharges, SpendingCaps
 from gateway.store.standing import ChatChoices
+from gateway.store.undoing import Undoing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -71,11 +85,14 @@ class TranscriptStore:
                 session = sessions.start(sql, conversation_id, self.clock.now())
                 messages = [rows.add(sql, session.id, system, self.clock.now())]
             else:
-                messages = rows.view(sql, session.id) if view else []
+                messages = []
                 session = sessions.claim(sql, session) if claim else session
             return StoredTranscript(self, session, messages, state, choice)
 
-        return await self.database.write(load)
+        transcript = await self.database.write(load)
+        if view and not transcript.messages:  # It may be long, so it is not read by the writer.
+            transcript.messages = await views.load(self.database, transcript.session.id)
+        return transcript
 
     def blank(self, system: Message) -> "StoredTranscript":
         """A transcript of no conversation, to measure an empty context with. Never write to it."""
@@ -103,6 +120,7 @@ class StoredTranscript:
         self.choice = choice  # As it was when this was opened.
         self.charges = PendingCharges(store.caps)
         self._posts: list[tuple[Chat, Post]] = []
+        self._riders: list[Callable[[Compacted], Change[Any]]] = []
         self._store = store
         self._database = store.database
         self._clock = store.clock
@@ -121,6 +139,15 @@ class StoredTranscript:
         """Have a post enter the outbox in the transaction that stores what it says."""
         self._posts.append((chat, post))
 
+    @contextmanager
+    def with_compaction(self, rider: Callable[[Compacted], Change[Any]]) -> Iterator[None]:
+        """Have a compaction that lands during the block commit one more change, made from it."""
+        self._riders.append(rider)
+        try:
+            yield
+        finally:
+            self._riders.remove(rider)
+
     async def _write(self, change: Callable[[Connection], T]) -> T:
         charges = self.charges.take()
         posts, self._posts = self._posts, []
@@ -138,10 +165,17 @@ class StoredTranscript:
     async def save_state(self) -> None:
         await self._write(lambda sql: None)
 
+    @_shielded
+    async def apply(self, *changes: Change[Any]) -> None:
+        """Commit changes in one transaction, and bring memory up to date."""
+        results = await self._write(lambda sql: write_all(sql, changes))
+        for change, result in zip(changes, results, strict=True):
+            change.adopt(result)
+
     # Sessions
 
-    async def start_afresh(self, system: Message) -> "StoredTranscript":
-        """End this session, and open a new one. These messages stay searchable from it."""
+    def start_afresh(self, system: Message) -> Change["StoredTranscript"]:
+        """The change that ends this session and opens a new one, from which it stays searchable."""
 
         def switch(sql: Connection) -> StoredTranscript:
             now = self._clock.now()
@@ -150,17 +184,20 @@ class StoredTranscript:
             messages = [rows.add(sql, session.id, system, now)]
             return StoredTranscript(self._store, session, messages, self.state.for_next_session())
 
-        return await self._write(switch)
+        return Change(switch)
 
-    async def resume(self, earlier: Session) -> "StoredTranscript":
-        """End this session, and open an earlier one where it stood."""
+    async def resume(self, earlier: Session) -> Change["StoredTranscript"]:
+        """The change that ends this session, and opens an earlier one where it stood."""
+        messages = await views.load(self._database, earlier.id)
 
-        def switch(sql: Connection) -> None:
+        def switch(sql: Connection) -> StoredTranscript:
             sessions.end(sql, self.session, "resume", self._clock.now())
             sessions.make_current(sql, earlier)
+            _, state, choice = sessions.current(sql, earlier.conversation_id)
+            session = sessions.claim(sql, earlier)
+            return StoredTranscript(self._store, session, messages, state, choice)
 
-        await self._write(switch)
-        return await self._store.open(earlier.conversation_id, self.messages[0])
+        return Change(switch)
 
     async def set_title(self, title: str) -> None:
         await self._write(
@@ -199,7 +236,7 @@ class StoredTranscript:
 
     @_shielded
     async def mark_refused(self, message_ids: Collection[int]) -> None:
-        await self._write(lambda sql: rows.mark_refused(sql, message_ids))
+        await self._write(lambda sql: rows.hide(sql, message_ids, "refused"))
 
     @_shielded
     async def begin_turn(self, item: InboxItem, said: Sequence[Message]) -> bool:
@@ -246,30 +283,37 @@ class StoredTranscript:
     async def commit(self, snapshot: Sequence[Message], result: Compacted) -> Compacted | Skipped:
         """Replace the snapshot's messages by the result's, in place or in a child session."""
         in_place = self._store.settings.compression.in_place
+
+        def plan_view(sql: Connection) -> views.Plan | None:
+            old = views.read(sql, self.session.id)
+            view = [slot.message for slot in old]
+            if _ids(view[: len(snapshot)]) != _ids(snapshot):
+                return None
+            new = result.messages + view[len(snapshot) :]
+            return views.plan(self.session.id, old, new, reusable=old if in_place else [])
+
+        if not (plan := await self._database.read_in_thread(plan_view)):
+            await self.save_state()
+            self.messages = await views.load(self._database, self.session.id)
+            return Skipped("another compaction finished first")
+        staged = await self._stage(plan)
         now = self._clock.now()
 
-        def compact(sql: Connection) -> tuple[Session | None, list[Message]]:
-            view = rows.view(sql, self.session.id)
-            if _ids(view[: len(snapshot)]) != _ids(snapshot):
-                return None, view
-            before = rows.view_rows(sql, self.session.id)
+        def compact(sql: Connection) -> tuple[Session, list[Message]]:
             session = replace(self.session, compactions=self.session.compactions + 1)
             if not in_place:
                 session = sessions.rotate(sql, session, now)
             state = state_to_json(self.state)
             sessions.change(sql, session, compactions=session.compactions, state=state)
             drafts.drop(sql, session.conversation_id)
-            view = rows.replace_view(sql, session.id, result.messages + view[len(snapshot) :], now)
-            after = rows.view_rows(sql, session.id)
+            view = views.switch(sql, staged, session.id, now)
+            before, after = view.old_rows, view.new_rows
             compactions.record(
                 sql, session.lineage_id, result, now, rows_before=before, rows_after=after
             )
-            return session, view
+            return session, view.messages
 
-        session, self.messages = await self._write(compact)
-        if session is None:
-            return Skipped("another compaction finished first")
-        self.session = session
+        await self.apply(Change(compact, self._adopt), *(rider(result) for rider in self._riders))
         return replace(result, messages=self.messages[:], in_place=in_place)
 
     @_shielded
@@ -281,30 +325,56 @@ class StoredTranscript:
             sessions.change(sql, session, compactions=session.compactions)
             compactions.record(sql, session.lineage_id, result, self._clock.now(), boundary=last)
 
-        await self._write(mark)
+        await self.apply(Change(mark), *(rider(result) for rider in self._riders))
         self.session = session
 
-    @_shielded
-    async def undo(self, compaction: Compaction, messages: list[Message]) -> None:
-        """Make `messages` the view, with the rows that the compaction archived active again."""
-        session = replace(self.session, compactions=self.session.compactions - 1)
+    async def undo(self, what: Undoing) -> Change[Any]:
+        """The change that takes that back. Rows that its compactions archived are active again."""
+        revivable = [row_id for each in what.compactions for row_id in each.rows_before]
+        staged = await self._prepare_view(what.view, revivable)
+        count = self.session.compactions - len(what.compactions)
+        session = replace(self.session, compactions=count)
         now = self._clock.now()
 
-        def restore(sql: Connection) -> list[Message]:
-            compactions.mark_undone(sql, compaction, now)
+        def restore(sql: Connection) -> tuple[Session, list[Message]]:
+            undoing.record(sql, session.lineage_id, what, now)
             sessions.change(sql, session, compactions=session.compactions)
             drafts.drop(sql, session.conversation_id)  # One for the old view would apply again.
-            return rows.replace_view(sql, session.id, messages, now, compaction.rows_before)
+            return session, views.switch(sql, staged, session.id, now).messages
 
-        self.messages = await self._write(restore)
-        self.session = session
+        return Change(restore, self._adopt)
 
     @_shielded
     async def rewrite(self, messages: list[Message]) -> None:
+        staged = await self._prepare_view(messages)
         now = self._clock.now()
-        self.messages = await self._write(
-            lambda sql: rows.replace_view(sql, self.session.id, messages, now)
-        )
+        view = await self._write(lambda sql: views.switch(sql, staged, self.session.id, now))
+        self.messages = view.messages
+
+    async def _prepare_view(self, new: list[Message], revivable: Sequence[int] = ()) -> views.Plan:
+        session_id = self.session.id
+
+        def plan_view(sql: Connection) -> views.Plan:
+            old = views.read(sql, session_id)
+            reusable = old + views.archived(sql, session_id, revivable)
+            return views.plan(session_id, old, new, reusable)
+
+        return await self._stage(await self._database.read_in_thread(plan_view))
+
+    async def _stage(self, plan: views.Plan) -> views.Plan:
+        """Insert all but the last batch of a plan's rows, each batch in a write of its own."""
+        while len(plan.unstaged) > rows.BATCH_SIZE:
+            stage = partial(views.stage, plan=plan, now=self._clock.now())
+            plan = await self._database.write(partial(self._if_ours, stage))
+        return plan
+
+    def _if_ours(self, change: Callable[[Connection], T], sql: Connection) -> T:
+        """Make a change without saving the state, which may describe the view that is to come."""
+        sessions.require_writer(sql, self.session)
+        return change(sql)
+
+    def _adopt(self, written: tuple[Session, list[Message]]) -> None:
+        self.session, self.messages = written
 
     # Reading
 
@@ -322,12 +392,13 @@ class StoredTranscript:
         if not 0 < message_id < 2**31:
             return None
         originals = rows.originals(conversation_id=self.session.conversation_id)
-        found = await self._select(originals.where(schema.messages.c.id == message_id))
+        wanted = originals.where(schema.messages.c.id == message_id, ~rows.IS_UNDONE)
+        found = await self._select(wanted)
         return found[0] if found else None
 
     async def between(self, first: int, last: int, limit: int | None = None) -> list[Message]:
         originals = rows.originals(lineage_id=self.lineage_id)
-        wanted = originals.where(schema.messages.c.id.between(first, last), ~rows.IS_REFUSED)
+        wanted = originals.where(schema.messages.c.id.between(first, last), ~rows.IS_HIDDEN)
         return await self._select(wanted.limit(limit))
 
     async def _select(self, query: Select[Any]) -> list[Message]:

@@ -113,7 +113,7 @@ messages = Table(
     Column("content", Text),
     Column("active", Integer, nullable=False, default=1),
     Column("compacted", Integer, nullable=False, default=0),
-    Column("position", Integer),  # Given by a compaction. Rows without one follow, by id.
+    Column("position", Integer),  # Its place in the view. Without one, that is its id.
     Column("original_id", Integer),  # Set on a copy or a stand-in.
     Column("origin", Text),
     Column("created_at", Float, nullable=False),

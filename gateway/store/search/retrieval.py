@@ -38,7 +38,7 @@ _MONTH_BONUS = 2.0
 _DETAILS = (
     select(passages, messages.c.role, messages.c.created_at, sessions.c.lineage_id)
     .add_columns(messages.c.extra["speaker"].as_string().label("speaker"))
-    .add_columns(rows.IS_REFUSED.label("is_refused"))
+    .add_columns(rows.IS_HIDDEN.label("is_hidden"))
     .select_from(passages.join(messages, messages.c.id == passages.c.message_id).join(sessions))
 )
 
@@ -76,7 +76,7 @@ def _search(sql: Connection, scope: range, lineage_id: str, query: SearchQuery) 
         row
         for row in sql.execute(_DETAILS.where(passages.c.id.in_(in_scope)))
         if row.message_id not in query.skip
-        and (query.refused_too or not row.is_refused)
+        and (query.hidden_too or not row.is_hidden)
         and (row.lineage_id == lineage_id or not query.this_lineage)
     ]
     candidates.sort(key=lambda row: (scores[row.id] * _bonus(row, terms), row.id), reverse=True)
