@@ -3,12 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from agent.compaction.job import Snapshot
 from agent.events import Compacted, Outcome
-from agent.messages import Message
+from agent.history.repair import unanswered_calls
+from agent.messages import Message, rounds
 from agent.session.transcript import Transcript
+from agent.tokens import estimate_messages_tokens_rough
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +27,24 @@ def fingerprint(messages: list[Message]) -> Fingerprint:
     ]
 
 
+def without_open_round(snapshot: Snapshot) -> Snapshot:
+    """The snapshot up to any round whose calls are still running.
+
+    A compaction would give those calls stub results, and their real ones would follow as well.
+    """
+    if not unanswered_calls(snapshot.messages):
+        return snapshot
+    *_, open_round = rounds(snapshot.messages)
+    closed = snapshot.messages[: -len(open_round)]
+    request = snapshot.cached_request
+    return replace(
+        snapshot,
+        messages=closed,
+        tokens=snapshot.tokens - estimate_messages_tokens_rough(open_round),
+        cached_request=replace(request, messages=closed) if request else None,
+    )
+
+
 @dataclass(frozen=True)
 class Draft:
     """The outcome of compacting a snapshot, not yet committed. It is plain data."""
@@ -33,8 +54,9 @@ class Draft:
     scale: float | None = None  # The snapshot's token scale, which saves counting it again.
 
     def applies_to(self, messages: list[Message]) -> bool:
-        """Whether the view has only grown since the snapshot."""
-        return fingerprint(messages[: len(self.covers)]) == self.covers
+        """Whether the view has only grown since the snapshot, which ended between rounds."""
+        covered = messages[: len(self.covers)]
+        return fingerprint(covered) == self.covers and not unanswered_calls(covered)
 
 
 class Drafts(Protocol):

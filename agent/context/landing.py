@@ -9,6 +9,7 @@ from agent.context.context import Context
 from agent.context.edits import attach_recall
 from agent.events import Compacted, Skipped
 from agent.history.reasoning import unbind_reasoning
+from agent.history.repair import repair
 from agent.memory.pins import fit_facts, restate_standing
 
 
@@ -24,14 +25,14 @@ async def commit(
 ) -> Compacted | Skipped:
     """Replace the snapshot's messages by the result's, whichever engine made it.
 
-    Rules and facts are first restated in the system prompt, and the list is made to fit.
+    Rules and facts are first restated in the system prompt, and the list is repaired and fitted.
     """
     transcript = context.transcript
     standing = fit_facts(await transcript.standing(), snapshot.budget.window)
 
     def finish() -> Compacted:
         messages = restate_standing(result.messages, standing, keep_notes=result.by_plugin)
-        messages = fit(messages, job, context.options.policy.min_tail_user_messages)
+        messages = fit(repair(messages), job, context.options.policy.min_tail_user_messages)
         before = max(snapshot.tokens, result.tokens_before)
         return Compacted(messages, before, job.total(messages), result.notices)
 

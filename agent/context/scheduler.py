@@ -11,11 +11,12 @@ from typing import Protocol
 from agent.compaction.budget import Budget
 from agent.compaction.job import CompactionJob, Snapshot
 from agent.context.context import Context
-from agent.context.drafts import Draft, Drafts, fingerprint
+from agent.context.drafts import Draft, Drafts, fingerprint, without_open_round
 from agent.context.landing import catch_up, commit
 from agent.context.throttle import Throttle
 from agent.errors import Cure, ThreadkeepError
 from agent.events import Compacted, EngineResult, Failed, Outcome
+from agent.history.repair import unanswered_calls
 from agent.providers.errors import ProviderError
 
 _LOOK_AHEAD = 0.9  # Of the trigger.
@@ -129,7 +130,12 @@ class CompactionScheduler:
             await self._start_draft()
 
     async def compact_soon(self) -> Outcome | None:
-        """Land a draft that is ready, or start one. If background work is off, compact now."""
+        """Land a draft that is ready, or start one. If background work is off, compact now.
+
+        While a call is open it does nothing, as `before_call` comes once that has its result.
+        """
+        if unanswered_calls(self._context.transcript.messages):
+            return None
         if await self.state() is DraftState.READY:
             return await self.compact()
         if not self._throttle.allows():
@@ -194,6 +200,7 @@ class CompactionScheduler:
             await self._drafts.order(partial(self._write_draft, self._context.snapshot()))
 
     async def _write_draft(self, snapshot: Snapshot) -> None:
+        snapshot = without_open_round(snapshot)
         job, outcome = await self._attempt(snapshot)
         await self._drafts.save(Draft(fingerprint(snapshot.messages), outcome, job.scale))
 
