@@ -3,12 +3,14 @@
 import asyncio
 import hashlib
 import re
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from agent.clock import Clock
 from agent.tools.registry import ToolError
 from gateway.envelopes import CONSOLE, Incoming, Post
+from gateway.runtime.slots import without_slots
 from gateway.store import approvals
 from gateway.store.db.database import Database
 
@@ -23,6 +25,7 @@ class Approvals:
         self._database = database
         self._clock = clock
         self._answered: dict[str, asyncio.Event] = {}
+        self._next_poll = 0.0
 
     async def require(
         self,
@@ -33,7 +36,7 @@ class Approvals:
     ) -> None:
         """Ask the sender of `of`, wait for the answer, and raise `ToolError` unless it is yes.
 
-        An approval is good for this one call, once.
+        An approval is good for this one call, once. The wait holds no slot.
         """
         call = hashlib.sha256(ascii((of.key, question)).encode()).hexdigest()
         asked = await approvals.ask(
@@ -52,14 +55,26 @@ class Approvals:
         answered = asyncio.Event()
         self._answered[asked.code] = answered
         try:
-            while (granted := await approvals.verdict(self._database, asked.code)) is None:
-                if self._clock.now() >= asked.expires_at:
-                    break
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(answered.wait(), POLL_SECONDS)
+            async with without_slots():
+                while not answered.is_set() and self._clock.now() < asked.expires_at:
+                    await self._poll()
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(answered.wait(), POLL_SECONDS)
         finally:
             del self._answered[asked.code]
+        granted = await approvals.verdict(self._database, asked.code)
         return granted if self._clock.now() < asked.expires_at + _APPROVAL_TTL else None
+
+    async def _poll(self) -> None:
+        """Wake those whose answers are stored. One read serves all who wait, however many."""
+        if time.monotonic() >= self._next_poll:
+            self._next_poll = time.monotonic() + POLL_SECONDS
+            for code in await approvals.answered(self._database):
+                self._wake(code)
+
+    def _wake(self, code: str) -> None:
+        if code in self._answered:
+            self._answered[code].set()
 
     async def answer(self, by: Incoming, code: str, granted: bool) -> str:
         """Record someone's /approve or /deny, and return what to tell them."""
@@ -67,8 +82,7 @@ class Approvals:
         reply = "Approved." if granted else "Denied."
         if not await approvals.answer(self._database, code, by, granted, self._clock.now(), reply):
             return "Nothing with that code is waiting for your answer here."
-        if code in self._answered:
-            self._answered[code].set()
+        self._wake(code)
         return reply
 
 

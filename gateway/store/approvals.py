@@ -62,6 +62,12 @@ def verdict(sql: Connection, code: str) -> bool | None:
     return None if granted is None else bool(granted)
 
 
+@reads
+def answered(sql: Connection) -> list[str]:
+    """The codes of the questions that have an answer."""
+    return list(sql.scalars(select(approvals.c.code).where(approvals.c.granted.is_not(None))))
+
+
 @writes
 def use(sql: Connection, code: str) -> bool:
     """Delete a question, and return whether it was still there: an answer is used once."""
