@@ -19,6 +19,7 @@ from agent.redaction import redact
 from gateway.store.db import dialects
 from gateway.store.db.migrate import is_current, migrate
 from gateway.store.db.reader import ReadTransaction
+from gateway.store.db.receipts import Receipts
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,8 @@ class Database:
 
     Writes go to the `Writer`'s threads, and reads to the `Reader`'s asyncio engine. A transient
     error (a lock, a full disk, a lost connection) is retried, so a transaction may run more than
-    once and should change nothing outside the database. Repeated corruption sets `damaged`.
+    once and should change nothing outside the database. It takes effect once, also if the answer
+    to its commit is lost. Repeated corruption sets `damaged`.
     """
 
     def __init__(self, location: Path | str) -> None:
@@ -63,6 +65,7 @@ class Database:
         self._engine = self._dialect.create_engine(location)
         self._reader = self._dialect.create_reader(location)
         self._writer = self._dialect.create_writer(self._engine)
+        self._receipts = None if is_file else Receipts()
         self._read_threads = ThreadPoolExecutor(self._dialect.max_read_threads, "database-search")
 
     async def write(self, transaction: Callable[[Connection], T]) -> T:
@@ -76,7 +79,12 @@ class Database:
                 check(sql)
             return transaction(sql)
 
-        result = await self._retry(lambda: self._writer.run(fenced))
+        if self._receipts and self.retries_transient_errors:
+            return await self._receipts.commit_once(fenced, self._commit)
+        return await self._commit(fenced)
+
+    async def _commit(self, transaction: Callable[[Connection], T]) -> T:
+        result = await self._retry(lambda: self._writer.run(transaction))
         self.trouble = None
         return result
 
