@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from gateway.cluster.chores import repeat
 from gateway.cluster.signals import (
     POLL_SECONDS,
     Listener,
@@ -28,7 +29,12 @@ _DRAIN_TIMEOUT = 5
 
 
 class Leader:
-    """A gateway in a cluster. It listens and sends only while it holds an advisory lock."""
+    """A gateway in a cluster. It listens and sends while it holds an advisory lock.
+
+    An outage of the database takes the lock away while posts are on their way. Only this gateway
+    knows which have arrived, and it records that when the database is back. So its sending is
+    cancelled only once another has the lock, and after an outage the stand-bys let it go first.
+    """
 
     def __init__(
         self,
@@ -47,12 +53,16 @@ class Leader:
         self._reminders = reminders
         self._platforms = platforms
         self._health = health
+        self._gives_way = False  # The last link was lost while another gateway was active.
 
     async def serve(self, stop: asyncio.Event) -> None:
         self._health.standing_by = True
         async with self._health.reporting():
             log.info("Standing by until no other gateway is active.")
-            await first_of(keep_reconnecting(self._stand_by_then_lead), self._drain_at(stop))
+            try:
+                await first_of(keep_reconnecting(self._stand_by_then_lead), self._drain_at(stop))
+            finally:
+                await self._delivery.cancel()
 
     async def _drain_at(self, stop: asyncio.Event) -> None:
         await stop.wait()
@@ -61,28 +71,35 @@ class Leader:
 
     async def _stand_by_then_lead(self) -> None:
         async with open_listener(self._url, self._dead_after) as listener:
-            while not await _try_to_lock(listener):  # noqa: ASYNC110 - another process has it
-                await asyncio.sleep(min(POLL_SECONDS, self._dead_after / 4))
-            log.info("This gateway is active.")
-            self._health.standing_by = False
-            try:
-                async with background_tasks(self._reminders.run(), self._sweep()):
-                    await first_of(
-                        receive(listener, self._dead_after, jobs.OUTBOX, self._wake_chat),
-                        self._platforms.listen(until=asyncio.Event()),
-                    )
-            finally:
-                self._health.standing_by = True
-                await self._delivery.cancel()
-                await self._platforms.disconnect()
+            await self._stand_by(listener)
+            await self._lead(listener)
+
+    async def _stand_by(self, listener: Listener) -> None:
+        """Wait until the lock is ours."""
+        if self._gives_way:
+            await asyncio.sleep(self._dead_after / 2)
+        while not await _try_to_lock(listener):
+            self._gives_way = True
+            await self._delivery.cancel()
+            await asyncio.sleep(min(POLL_SECONDS, self._dead_after / 4))
+        self._gives_way = False
+
+    async def _lead(self, listener: Listener) -> None:
+        log.info("This gateway is active.")
+        self._health.standing_by = False
+        sweep = repeat(self._turns.resume, _SWEEP_SECONDS)
+        try:
+            async with background_tasks(self._reminders.run(), sweep):
+                await first_of(
+                    receive(listener, self._dead_after, {jobs.OUTBOX: self._wake_chat}),
+                    self._platforms.listen(until=asyncio.Event()),
+                )
+        finally:
+            self._health.standing_by = True
+            await self._platforms.disconnect()
 
     def _wake_chat(self, platform: str, chat_id: str) -> None:
         self._delivery.wake(Chat(platform, chat_id))
-
-    async def _sweep(self) -> None:
-        while True:
-            await self._turns.resume()
-            await asyncio.sleep(_SWEEP_SECONDS)
 
 
 async def _try_to_lock(listener: Listener) -> bool:

@@ -1,34 +1,52 @@
-"""`threadkeep worker`: turns and drafts as Procrastinate jobs."""
+"""`threadkeep worker`: turns and drafts as jobs."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
-from procrastinate import App, JobContext, PsycopgConnector
-from procrastinate.exceptions import ConnectorException
-
+from agent.clock import REAL_TIME
 from agent.errors import ThreadkeepError
-from gateway.cluster.signals import POLL_SECONDS, keep_reconnecting, open_listener, receive
+from gateway.cluster.chores import repeat
+from gateway.cluster.health import publish
+from gateway.cluster.heartbeat import Heartbeat
+from gateway.cluster.runner import JobKind, JobRunner
+from gateway.cluster.signals import (
+    POLL_SECONDS,
+    Handlers,
+    keep_reconnecting,
+    open_listener,
+    receive,
+)
+from gateway.commands.table import interrupts_turn
 from gateway.config.schema import WorkerSettings
 from gateway.conversation.cache import ConversationCache
 from gateway.inbox.dispatch import Dispatcher
 from gateway.ops.health import Health
 from gateway.platforms.base import Platform, TryLater, Undeliverable
 from gateway.runtime.tasks import background_tasks, first_of
-from gateway.store import jobs
-from gateway.store.db.database import Database, fence
-from gateway.store.db.postgres import CONNECTION_OPTIONS
-from gateway.store.sessions import LeaseLost
+from gateway.store import inbox, jobs, leases, workers
+from gateway.store.db.database import Database
 
 log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 20
+_SIGN_OFF_SECONDS = 3
 _SIGN_IN_RETRY_SECONDS = 30
+# If one message crashes the workers, the inbox has to set that aside before its job is given up.
+_SPARE_TURN_CRASHES = 2
+_TURN_SET_ASIDE = (
+    "⚠️ I cannot answer in this chat at present: {reason}. Your messages are kept, and I will try "
+    "again at your next one."
+)
 
 
 class Worker:
-    """Takes jobs from PostgreSQL: draining a conversation's inbox, or writing its draft."""
+    """Takes jobs from PostgreSQL: draining a conversation's inbox, or writing its draft.
+
+    The problems that `health` finds are published, so that the gateway reports them too.
+    """
 
     def __init__(
         self,
@@ -41,68 +59,58 @@ class Worker:
         health: Health,
     ) -> None:
         self._url = url
-        self._settings = settings
+        self._concurrency = settings.concurrency
+        self._dead_after = settings.dead_after_seconds
         self._database = database
         self._platforms = platforms
         self._dispatcher = dispatcher
         self._conversations = conversations
         self._health = health
-
-        pool = PsycopgConnector(conninfo=url, kwargs=CONNECTION_OPTIONS, min_size=1, max_size=4)
-        self._app = App(connector=pool)
-        for name, work in [(jobs.TURN, self._drain), (jobs.COMPACTION, self._write_draft)]:
-            self._app.task(name=name, pass_context=True)(self._under_lease(work))
+        self._kinds = {
+            jobs.TURN: JobKind(self._drain, _TURN_SET_ASIDE, _SPARE_TURN_CRASHES),
+            jobs.COMPACTION: JobKind(self._write_draft),
+        }
 
     async def serve(self, stop: asyncio.Event) -> None:
-        async with (
-            self._app.open_async(),
-            self._health.reporting(),
-            background_tasks(
-                keep_reconnecting(self._receive_interrupts),
-                self._retry_stalled_jobs(),
-                *map(_sign_in, self._platforms),
-            ),
-        ):
-            log.info("This worker is taking jobs.")
-            await first_of(self._take_jobs(), stop.wait())
+        worker = await workers.register(self._database)
+        runner = JobRunner(self._database, REAL_TIME, worker, self._kinds, self._concurrency)
+        heartbeat = Heartbeat(self._database, REAL_TIME, worker, self._dead_after)
+        chores = heartbeat.beat, runner.reconcile, partial(self._publish_health, worker)
+        try:
+            async with (
+                self._health.reporting(),
+                background_tasks(
+                    keep_reconnecting(partial(self._receive_signals, runner)),
+                    *(repeat(chore, self._dead_after / 4) for chore in chores),
+                    *map(_sign_in, self._platforms),
+                ),
+            ):
+                log.info("This worker is taking jobs.")
+                await first_of(repeat(runner.take_jobs, POLL_SECONDS), stop.wait())
+                await runner.wait(_GRACE_SECONDS)
+        finally:
+            await self._sign_off(worker, runner)
 
-    async def _take_jobs(self) -> None:
-        """Run Procrastinate's worker, and again each time that it loses the database."""
-        while True:
-            with suppress(ConnectorException):
-                await self._app.run_worker_async(
-                    concurrency=self._settings.concurrency,
-                    update_heartbeat_interval=self._settings.dead_after_seconds / 4,
-                    stalled_worker_timeout=self._settings.dead_after_seconds,
-                    fetch_job_polling_interval=POLL_SECONDS,
-                    shutdown_graceful_timeout=_GRACE_SECONDS,
-                    delete_jobs="always",
-                    install_signal_handlers=False,
-                )
-            await asyncio.sleep(POLL_SECONDS)
+    async def _sign_off(self, worker: int, runner: JobRunner) -> None:
+        """Hand the unfinished jobs back. Without the database, they are retried in time."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SIGN_OFF_SECONDS):
+                await runner.cancel()
+                await leases.hand_back(self._database, worker, running=[])
+                await workers.unregister(self._database, worker)
 
-    def _under_lease(
-        self, work: Callable[[int], Awaitable[None]]
-    ) -> Callable[..., Awaitable[None]]:
-        """The work as a job, which can write only while no other worker has taken it over."""
+    async def _publish_health(self, worker: int) -> None:
+        await publish(self._database, worker, self._health)
 
-        async def job(context: JobContext, conversation_id: int) -> None:
-            lease = jobs.Lease(context.job)
-            fence.set(lease.check)
-            try:
-                await work(conversation_id)
-            except LeaseLost:
-                log.warning("This worker was given up for dead, and another has its job.")
-            finally:
-                lease.ended = True
-            # Returning marks the job as done, which would free its lock under its new holder.
-            while await jobs.is_running_elsewhere(self._database, context.job):  # noqa: ASYNC110
-                await asyncio.sleep(POLL_SECONDS)
-
-        return job
+    # The jobs
 
     async def _drain(self, conversation_id: int) -> None:
-        if heir := await self._dispatcher.drain(conversation_id):
+        try:
+            heir = await self._dispatcher.drain(conversation_id)
+        except BaseException:
+            self._conversations.evict(conversation_id)  # It may have been left in mid-turn.
+            raise
+        if heir:
             await jobs.enqueue(self._database, jobs.TURN, heir)
 
     async def _write_draft(self, conversation_id: int) -> None:
@@ -113,20 +121,25 @@ class Worker:
         finally:
             conversation.release()
 
-    async def _retry_stalled_jobs(self) -> None:
-        """Retry the jobs of workers whose heartbeat has stopped."""
-        manager = self._app.job_manager
-        dead_after = self._settings.dead_after_seconds
-        while True:
-            await asyncio.sleep(dead_after / 4)
-            with suppress(ConnectorException):
-                for job in await manager.get_stalled_jobs(seconds_since_heartbeat=dead_after):
-                    await manager.retry_job(job)
+    # Signals
 
-    async def _receive_interrupts(self) -> None:
-        dead_after = self._settings.dead_after_seconds
-        async with open_listener(self._url, dead_after) as listener:
-            await receive(listener, dead_after, jobs.INTERRUPT, self._dispatcher.interrupt)
+    async def _receive_signals(self, runner: JobRunner) -> None:
+        handlers: Handlers = {jobs.INTERRUPT: self._dispatcher.interrupt, jobs.NEW_JOB: runner.wake}
+        async with (
+            open_listener(self._url, self._dead_after, for_jobs=True) as listener,
+            background_tasks(self._find_missed_interrupts(runner)),
+        ):
+            await receive(listener, self._dead_after, handlers)
+
+    async def _find_missed_interrupts(self, runner: JobRunner) -> None:
+        """Act on any /stop that was signalled while we were not listening."""
+        platforms = [platform.name for platform in self._platforms]
+        for lease in runner.leases:
+            if lease.task == jobs.TURN and lease.conversation_id:
+                backlog = await inbox.waiting(self._database, lease.conversation_id, platforms)
+                for item in backlog.items:
+                    if interrupts_turn(item.message):
+                        self._dispatcher.interrupt(item.conversation_id, before=item.id)
 
 
 async def _sign_in(platform: Platform) -> None:

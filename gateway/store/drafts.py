@@ -3,12 +3,13 @@
 import json
 from dataclasses import asdict
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete
 
 from agent.context.drafts import Draft
 from agent.events import Compacted, Failed
 from gateway.store import cursors, usage
 from gateway.store.db.database import reads, writes
+from gateway.store.db.schema import set_aside
 from gateway.store.sessions import Session
 
 # A draft's writer may not save the session's state, so the back-off is kept with the draft.
@@ -32,7 +33,9 @@ def save(
 
 
 def drop(sql: Connection, conversation_id: int) -> None:
+    """The view has been replaced: forget its draft, and any job that failed to write one."""
     cursors.put(sql, cursors.draft_name(conversation_id), None)
+    sql.execute(delete(set_aside).filter_by(queue="jobs", conversation_id=conversation_id))
 
 
 @reads

@@ -1,19 +1,18 @@
-"""Procrastinate's jobs inside our own transactions, and signals between processes."""
+"""Queueing Procrastinate's jobs inside our own transactions, and signals between processes."""
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from procrastinate import App, SyncPsycopgConnector
-from procrastinate.jobs import Job
 from sqlalchemy import Connection, text
 
+from agent.messages import Json
 from gateway.envelopes import Incoming, Post
 from gateway.store import inbox, reminders
-from gateway.store.db.database import reads, writes
-from gateway.store.sessions import LeaseLost
+from gateway.store.db.database import writes
 
 CHANNEL = "threadkeep"
+NEW_JOB_CHANNEL = "procrastinate_any_queue_v1"  # A trigger of Procrastinate's notifies it.
 
 # Kinds of job.
 TURN = "turn"
@@ -22,13 +21,13 @@ COMPACTION = "compaction"
 # Kinds of signal.
 INTERRUPT = "stop"
 OUTBOX = "outbox"
+NEW_JOB = "job"
 
 _APP = App(connector=SyncPsycopgConnector())  # Never opened: it uses our connections.
-_QUEUED = text(
-    "SELECT count(*) FROM procrastinate_jobs WHERE lock = :lock AND status IN ('todo', 'doing')"
-)
-_STATUS = text("SELECT attempts, status FROM procrastinate_jobs WHERE id = :id")
-_LOCKED_STATUS = text(f"{_STATUS.text} FOR SHARE")
+_HAS_JOB = text("""
+SELECT EXISTS (SELECT FROM procrastinate_jobs WHERE lock = :lock AND status IN ('todo', 'doing'))
+    OR EXISTS (SELECT FROM set_aside WHERE queue = 'jobs' AND item ->> 'lock' = :lock)
+""")
 
 
 def _lock(task: str, conversation_id: int) -> str:
@@ -36,11 +35,18 @@ def _lock(task: str, conversation_id: int) -> str:
     return f"{task}:{conversation_id}"
 
 
+def _defer(sql: Connection, task: str, lock: str | None, arguments: Json) -> None:
+    driver = sql.connection.driver_connection
+    _APP.configure_task(task, lock=lock, connection=driver).defer(**arguments)
+
+
 def _enqueue(sql: Connection, task: str, conversation_id: int) -> None:
-    deferrer = _APP.configure_task(
-        task, lock=_lock(task, conversation_id), connection=sql.connection.driver_connection
-    )
-    deferrer.defer(conversation_id=conversation_id)
+    _defer(sql, task, _lock(task, conversation_id), {"conversation_id": conversation_id})
+
+
+def requeue(sql: Connection, payload: Json) -> None:
+    """Queue a job that was set aside again, with no attempt counted."""
+    _defer(sql, payload["task"], payload["lock"], payload["arguments"])
 
 
 enqueue = writes(_enqueue)
@@ -67,9 +73,9 @@ def fire_reminders(sql: Connection, platforms: Collection[str], now: float) -> N
 
 @writes
 def ensure(sql: Connection, task: str, conversation_ids: Collection[int]) -> None:
-    """Give each of them such a job, unless it has one."""
+    """Give each of them such a job, unless it has one that waits, runs or is set aside."""
     for each in conversation_ids:
-        if not sql.scalar(_QUEUED, {"lock": _lock(task, each)}):
+        if not sql.scalar(_HAS_JOB, {"lock": _lock(task, each)}):
             _enqueue(sql, task, each)
 
 
@@ -80,26 +86,3 @@ def _signal(sql: Connection, kind: str, *details: str | int) -> None:
 
 
 signal = writes(_signal)
-
-
-@dataclass
-class Lease:
-    """A worker's hold on a job. It is lost once the job has been retried elsewhere."""
-
-    job: Job
-    ended: bool = False  # Work that the job leaves running beside the turns needs no lease.
-
-    def check(self, sql: Connection) -> None:
-        """Raise `LeaseLost`, or else keep the job ours until this transaction ends."""
-        if self.ended:
-            return
-        status = sql.execute(_LOCKED_STATUS, {"id": self.job.id}).first()
-        if status != (self.job.attempts, "doing"):
-            raise LeaseLost
-
-
-@reads
-def is_running_elsewhere(sql: Connection, job: Job) -> bool:
-    """Whether the job has been retried, and that try has not ended."""
-    row = sql.execute(_STATUS, {"id": job.id}).first()
-    return bool(row and row.attempts != job.attempts and row.status in ("todo", "doing"))

@@ -116,6 +116,7 @@ class Postgres:
             "CREATE TABLE passage_index (id bigint PRIMARY KEY, terms tsvector NOT NULL)"
         )
         sql.exec_driver_sql("CREATE INDEX ix_passage_terms ON passage_index USING gin (terms)")
+        # Procrastinate is pinned to this schema. A later one needs a migration of ours.
         driver: Any = sql.connection.driver_connection
         driver.execute(SchemaManager.get_schema())
 
