@@ -5,12 +5,23 @@ import asyncio
 import pytest
 
 from agent.compaction import budget
+from agent.context.drafts import Draft, fingerprint
 from agent.context.edits import rewrite_view
 from agent.context.scheduler import DraftState
 from agent.events import Compacted
+from agent.history.repair import INTERRUPTED, repair
 from agent.messages import text_of
 from tests.fakes.models import SUMMARY, Fail
-from tests.support import agent_for, assistant, converse, drafted, exchanges, prose, user
+from tests.support import (
+    agent_for,
+    assistant,
+    converse,
+    drafted,
+    exchanges,
+    prose,
+    tool_round,
+    user,
+)
 
 
 @pytest.fixture
@@ -90,3 +101,29 @@ async def test_the_budget_is_computed_once_while_its_inputs_stay(model, monkeypa
     for text in ("one", "two", "three"):
         await converse(agent, text)
     assert computed == [agent.context.budget]
+
+
+@pytest.mark.parametrize("stored", [1, 2], ids=["no result", "one result of two"])
+async def test_a_draft_never_covers_an_open_call(model, agent, stored):
+    transcript, calling = agent.context.transcript, tool_round("first", prose(1_500))
+    await transcript.append(user("go"), *calling[:stored])
+    assert not Draft(fingerprint(transcript.messages), Compacted([], 0, 0)).applies_to(
+        transcript.messages
+    )
+    await agent.scheduler.write_ordered_draft()
+    assert await agent.scheduler.state() is DraftState.READY
+    assert await agent.compact_soon() is None
+
+    await transcript.append(*calling[stored:])
+    assert isinstance(await agent.prepare(), Compacted)
+    assert list(map(text_of, transcript.messages[-3:])) == list(map(text_of, calling))
+    assert INTERRUPTED not in str(transcript.messages) and len(model.summaries) == 1
+
+
+async def test_the_list_is_made_valid_as_a_draft_lands(agent):
+    transcript = agent.context.transcript
+    await agent.scheduler.look_ahead()
+    await drafted(agent)
+    await transcript.append(tool_round("a result without a call")[1], user("go on"))
+    assert isinstance(await agent.compact(), Compacted)
+    assert repair(transcript.messages) == transcript.messages
