@@ -34,7 +34,7 @@ from gateway.inbox.retrier import Retrier
 from gateway.inbox.scheduler import ReminderScheduler
 from gateway.media.reader import AttachmentReader
 from gateway.models.registry import ModelRegistry, Say
-from gateway.ops.health import Health
+from gateway.ops.health import Check, Health
 from gateway.ops.queue_watch import stuck_chats
 from gateway.ops.supervisor import PlatformSupervisor
 from gateway.platforms.base import Platform
@@ -213,7 +213,7 @@ class Frontend:
     supervisor: PlatformSupervisor
 
 
-def _build_frontend(services: Services, turns: TurnQueue) -> Frontend:
+def _build_frontend(services: Services, turns: TurnQueue, *checks: Check) -> Frontend:
     settings = services.config.settings
     database = services.database
     clock = services.clock
@@ -230,7 +230,7 @@ def _build_frontend(services: Services, turns: TurnQueue) -> Frontend:
     retrier = Retrier(database, platforms, intake, turns)
     reminders = ReminderScheduler(database, clock, platforms, turns, services.delivery, retrier)
     check_chats = partial(stuck_chats, database, platforms, settings.health.max_wait_seconds)
-    health = Health(database, platforms.values(), settings.health.listen, [check_chats])
+    health = Health(database, platforms.values(), settings.health.listen, [check_chats, *checks])
     supervisor = PlatformSupervisor(platforms.values(), intake, health, database, clock)
     return Frontend(intake, reminders, health, supervisor)
 
@@ -299,14 +299,16 @@ async def open_leader(
     """`threadkeep run` on PostgreSQL."""
     async with _open_services(config, platforms, say, Hooks()) as services:
         # These need the `postgres` extra, whose absence opening the database has explained.
+        from gateway.cluster.health import WorkerCheck
         from gateway.cluster.leader import Leader
         from gateway.cluster.queues import TurnJobs
 
         turns = TurnJobs(services.database, services.platforms)
-        frontend = _build_frontend(services, turns)
+        dead_after = config.settings.worker.dead_after_seconds
+        frontend = _build_frontend(services, turns, WorkerCheck(services.database, dead_after))
         leader = Leader(
             str(config.database),
-            config.settings.worker.dead_after_seconds,
+            dead_after,
             turns,
             services.delivery,
             frontend.reminders,

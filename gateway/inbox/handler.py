@@ -21,6 +21,7 @@ from gateway.envelopes import InboxItem, Post, command_name
 from gateway.inbox.interrupts import Interrupts
 from gateway.runtime import metrics
 from gateway.runtime.retries import GaveUp, Outage, attempt
+from gateway.runtime.slots import holding_slot
 from gateway.store import giving_up, inbox
 from gateway.store.db.database import Database, is_corruption
 from gateway.store.sessions import StaleSession
@@ -54,7 +55,7 @@ class Handler:
         self._interrupts = interrupts
         self._new_turn = new_turn
         # Of the turns that several crashes have cut short, one may be the cause. They run singly.
-        self._suspects = asyncio.Lock()
+        self._suspects = asyncio.Semaphore(1)
 
     async def handle(self, item: InboxItem, choices: ChatChoices | None) -> None:
         """Answer it, or else answer it without its attachments, or else set it aside.
@@ -64,7 +65,8 @@ class Handler:
         start = time.monotonic()
         outcome = "failed"
         try:
-            async with self._suspects if item.attempts >= _SUSPECT_ATTEMPTS else nullcontext():
+            is_suspect = item.attempts >= _SUSPECT_ATTEMPTS
+            async with holding_slot(self._suspects) if is_suspect else nullcontext():
                 outcome = await self._attempt(item, choices)
         except GaveUp as cause:
             await self.give_up(item, cause)

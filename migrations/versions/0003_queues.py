@@ -41,3 +41,9 @@ def upgrade() -> None:
         sa.Column("message_id", sa.Text, primary_key=True),
         sa.Column("inbox_id", sa.Integer, nullable=False),
     )
+    op.create_table(
+        "receipts",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("serial", sa.BigInteger, nullable=False),
+        sa.Column("at", sa.Float, nullable=False),
+    )

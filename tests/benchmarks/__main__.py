@@ -23,6 +23,7 @@ NAMES = [
     "archive",
     "importing",
     "workers",
+    "restarts",
     "isolation",
 ]
 

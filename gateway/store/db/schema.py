@@ -405,3 +405,17 @@ cursors = Table(
         move=[Custom("chats.move", "The old id is recorded, so that its permission holds.")],
     ),
 )
+
+# On PostgreSQL, the stamps by which a retried write knows that it was committed.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("serial", BigInteger, nullable=False),
+    Column("at", Float, nullable=False),
+    info=declare(
+        erase=[Keep("It holds only numbers.")],
+        link=[Keep("It belongs to a process.")],
+        move=[Keep("It belongs to a process.")],
+    ),
+)
