@@ -1,6 +1,5 @@
 """The workers' health, as a gateway reports it: whether any runs, and what each says of itself."""
 
-import asyncio
 import os
 import socket
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from gateway.ops.health import Health
 from gateway.store import jobs, workers
 from gateway.store.db.database import Database
 
-_TIMEOUT = 2
 _QUEUES = {jobs.TURN: "turns", jobs.COMPACTION: "summaries"}
 
 
@@ -24,14 +22,7 @@ class WorkerCheck:
     dead_after: float
 
     async def __call__(self) -> dict[str, str]:
-        if self.database.trouble:  # `Health` reports that, and a read would wait for its end.
-            return {}
-        try:
-            census = await asyncio.wait_for(
-                workers.census(self.database, self.dead_after), _TIMEOUT
-            )
-        except TimeoutError:
-            return {"workers": f"the database has not listed them within {_TIMEOUT} s"}
+        census = await workers.census(self.database, self.dead_after)
         if census.reports:
             return {part: why for report in census.reports for part, why in report.items()}
         waiting = {jobs.TURN: 0} | census.waiting

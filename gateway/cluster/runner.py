@@ -9,7 +9,6 @@ from functools import partial
 
 from agent.clock import Clock
 from gateway.cluster.signals import POLL_SECONDS
-from gateway.envelopes import Post
 from gateway.runtime.retries import GaveUp, Refusal, attempt
 from gateway.runtime.slots import Slot
 from gateway.store import leases
@@ -140,9 +139,7 @@ class JobRunner:
             finally:
                 lease.ended = True
         except GaveUp as cause:
-            notice = Post(kind.notice.format(reason=cause)) if kind.notice else None
-            await leases.give_up(self._database, lease, cause, notice)
-            log.error("%s has been set aside: %s.", what, cause)
+            await leases.give_up(self._database, lease, cause, kind.notice.format(reason=cause))
         else:
             await leases.finish(self._database, lease)
 

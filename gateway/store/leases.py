@@ -100,15 +100,15 @@ finish = writes(_finish)
 
 
 @writes
-def give_up(sql: Connection, lease: Lease, cause: GaveUp, notice: Post | None) -> None:
-    """Set a job aside, and tell its chat. It stands for those like it that wait behind it."""
+def give_up(sql: Connection, lease: Lease, cause: GaveUp, notice: str) -> None:
+    """Set a job aside, with those like it that wait behind it, and send its chat any notice."""
     _finish(sql, lease)
     sql.execute(_DELETE_FOLLOWERS, {"lock": lease.lock})
     chat = _find_chat(sql, lease.conversation_id)
     payload = {"task": lease.task, "lock": lease.lock, "arguments": lease.arguments}
     set_aside.add(sql, set_aside.Item("jobs", chat or Chat("", ""), payload), cause)
     if chat and notice:
-        outbox.add(sql, chat, [notice])
+        outbox.add(sql, chat, [Post(notice, is_apology=True)])
 
 
 def _find_chat(sql: Connection, conversation_id: int | None) -> Chat | None:

@@ -11,7 +11,7 @@ from gateway.cluster.runner import JobKind, JobRunner
 from gateway.ops.health import Health
 from gateway.runtime.retries import MAX_CRASHES, Outage
 from gateway.runtime.tasks import background_tasks
-from gateway.store import jobs, leases, workers
+from gateway.store import jobs, leases, requeue, workers
 from tests.fakes.server import until
 from tests.support import query
 
@@ -135,7 +135,7 @@ async def test_a_job_that_cannot_work_is_set_aside_and_can_be_retried(home, data
     await jobs.ensure(database, jobs.TURN, [1, 2])
     runner = await start(work)
     await all_ended(home)
-    [(payload, *row)] = query(home, "SELECT item, queue, chat_id, attempts FROM set_aside")
+    [(item_id, *row)] = query(home, "SELECT id, queue, chat_id, attempts FROM set_aside")
     [(post,)] = query(home, "SELECT post FROM outbox WHERE chat_id = 'a'")
     assert row == ["jobs", "a", 2] and sorted(tries) == [1, 1, 2]
     assert post["text"] == "Set aside: an internal error (KeyError)."
@@ -144,7 +144,7 @@ async def test_a_job_that_cannot_work_is_set_aside_and_can_be_retried(home, data
     assert not query(home, JOBS)
 
     broken.clear()
-    await database.write(lambda sql: jobs.requeue(sql, payload))
+    await requeue.put_back(database, item_id)
     runner.wake()
     await all_ended(home)
     assert tries[3:] == [1] and not query(home, "SELECT 1 FROM set_aside")
