@@ -1,0 +1,96 @@
+"""The gateway and its workers, as real processes that are killed without warning.
+
+They are forked from a server that has done the imports, so a restart costs little.
+"""
+
+import asyncio
+import multiprocessing
+import os
+import sys
+from pathlib import Path
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        "gateway.cli.start",
+        "gateway.platforms.telegram.adapter",
+        "gateway.platforms.discord.adapter",
+        "gateway.platforms.markup.entities",
+        "gateway.cluster.leader",
+        "gateway.cluster.worker",
+        "genai_prices.data",
+        "pytest",  # Each process imports the main module again.
+    ]
+)
+
+
+class Processes:
+    """`threadkeep run` as "gateway", and `threadkeep worker` as "worker 0" and so on."""
+
+    def __init__(self, home, workers):
+        self._home = home
+        self._names = ["gateway", *(f"worker {n}" for n in range(workers))]
+        self._running = {}
+        self._killed = set()
+        self._log = home.path / "daemon.log"
+        self._log.touch()
+        # A bubblewrap that fails, so that each command in the terminal needs an approval.
+        programs = home.path / "bin"
+        programs.mkdir()
+        (programs / "bwrap").write_text("#!/bin/sh\nexit 1\n")
+        (programs / "bwrap").chmod(0o755)
+        self._environment = os.environ | {
+            "THREADKEEP_HOME": str(home.path),
+            "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+        }
+
+    async def __aenter__(self):
+        for name in self._names:
+            await self._start(name)
+        return self
+
+    async def __aexit__(self, *_):
+        for name in self._running:
+            self.kill(name)
+        for name in self._running:
+            await self.wait(name)
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    @property
+    def crashed(self):
+        """Those that have ended without being killed."""
+        ended = {name for name, process in self._running.items() if not process.is_alive()}
+        return ended - self._killed
+
+    def kill(self, name):
+        self._killed.add(name)
+        self._running[name].kill()
+
+    async def wait(self, name):
+        while self._running[name].is_alive():  # noqa: ASYNC110 - it is another process
+            await asyncio.sleep(0.005)
+
+    async def restart(self, name):
+        await self._start(name)
+        self._killed.discard(name)
+
+    async def _start(self, name):
+        command = "run" if name == "gateway" else "worker"
+        process = _CONTEXT.Process(target=_main, args=(command, self._environment, self._log))
+        await asyncio.to_thread(process.start)
+        self._running[name] = process
+
+
+def _main(command, environment, log):
+    from gateway.cli import main
+
+    with Path(log).open("a") as output:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(output.fileno(), stream.fileno())
+    os.environ.clear()
+    os.environ.update(environment, PTB_TIMEDELTA="1")  # Importing the adapter had set that.
+    sys.argv = ["threadkeep", command]
+    main()
