@@ -19,6 +19,7 @@ NAMES = [
     "search",
     "peers",
     "crashes",
+    "interleavings",
     "soak",
     "archive",
     "importing",

@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 
+_INHERITED = ("HOME", "LANG", "PYTHONPATH", "TIKTOKEN_CACHE_DIR")
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
@@ -39,7 +40,9 @@ class Processes:
         programs.mkdir()
         (programs / "bwrap").write_text("#!/bin/sh\nexit 1\n")
         (programs / "bwrap").chmod(0o755)
-        self._environment = os.environ | {
+        self._environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+            "HTTPS_PROXY": "http://127.0.0.1:1",  # Without a vocabulary, tiktoken would fetch one.
+            "NO_PROXY": "127.0.0.1",
             "THREADKEEP_HOME": str(home.path),
             "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
         }

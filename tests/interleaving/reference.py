@@ -6,12 +6,14 @@ those that the docs state:
 - /stop ends the messages before it, and the commands that may take long, without an answer.
 - A person's next message joins a turn that is running tools, and shares its reply.
 - A post that Telegram took just before a kill can arrive twice.
+- An answer that the platform refuses for good is replaced by a notice, which may come later.
 - Questions, verdicts and reminders do not wait for a turn's end.
 """
 
 import re
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from itertools import islice
 
 from gateway.commands.table import COMMANDS
 from tests.interleaving.commands import NO_REQUEST
@@ -19,7 +21,7 @@ from tests.interleaving.commands import NO_REQUEST
 ANSWER = re.compile(r"Answer \d+ to ([mr]\d+x) ends here")
 _QUESTION = re.compile(r"Run this with no sandbox\?.*?(m\d+x)", re.DOTALL)
 _REMINDER = re.compile(r"(?:⏰ |Answer \d+ to )(r\d+x)")
-_UNSENT = re.compile(r"⚠️.*(?:not be (?:sent|delivered)|not (?:send|deliver))", re.DOTALL)
+_UNSENT = "⚠️ A reply could not be sent"
 _SHORTEST_LIMIT = 2_000  # A longer reply may come in parts.
 
 
@@ -104,10 +106,10 @@ class ChatReference:
         self.partner = None  # The chat that it is linked to.
         self.waiting = deque()
         self.verdicts = deque()  # The replies that /approve and /deny are owed.
+        self.refusals = 0  # How many refused answers it has yet to be told of.
         self.question = None
         self.reminders = set()  # Those that have to fire.
         self.repeats = 0  # How many posts a kill may double.
-        self.refusals = 0  # How many refused posts it has not been told of.
         self.last_post = ""
         self.last_reply = ""
         self._record = record
@@ -118,7 +120,7 @@ class ChatReference:
 
     @property
     def owed(self):
-        return [*map(str, self.waiting), *self.verdicts, *self.reminders]
+        return [*map(str, self.waiting), *self.verdicts, *self.reminders, *[_UNSENT] * self.refusals]
 
     @property
     def is_stopping(self):
@@ -171,9 +173,11 @@ class ChatReference:
         self.last_post = text
 
     def _is_next(self, text):
-        if self.verdicts and re.match(self.verdicts[0], text):
-            return True
-        return bool(self.waiting and re.match(self._reply_to(self.waiting[0]), text))
+        """Whether something that is owed next would have this very text."""
+        patterns = [_UNSENT] if self.refusals else []
+        patterns += islice(self.verdicts, 1)
+        patterns += map(self._reply_to, islice(self.waiting, 1))
+        return any(re.match(pattern, text) for pattern in patterns)
 
     def _hear_aside(self, text, code):
         """Take in a post that has no place in the order of replies, if it is one."""
@@ -188,7 +192,7 @@ class ChatReference:
             self._record.counts["reminders fired"] += 1
         elif self.verdicts and re.match(self.verdicts[0], text):
             self.verdicts.popleft()
-        elif self.refusals and _UNSENT.match(text):
+        elif self.refusals and text.startswith(_UNSENT):
             self.refusals -= 1
         else:
             return False

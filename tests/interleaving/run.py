@@ -57,6 +57,7 @@ class Run:
         self._trace = []  # The steps, and between them the posts.
         self._broken = None  # What a fake's handler has found.
         self._planned_kill = None
+        self._heard_at = 0
 
     async def play(self):
         """Take every step, or raise `Failure`."""
@@ -238,6 +239,7 @@ class Run:
 
     def _hear(self, chat_id, text, code=None):
         chat = self._chats[chat_id]
+        self._heard_at = time.monotonic()
         self._trace.append(f"{'':5}{chat.place.name:11}  ← {' '.join(text.split())[:70]}")
         try:
             chat.hear(text, code)
@@ -246,7 +248,7 @@ class Run:
         self._reach("at a post")
 
     def _hear_refused(self, chat_id, text):
-        """A refused answer has had its place in the order. The chat may be told of it."""
+        """A refused answer has had its place in the order. The chat has to be told of it."""
         self._trace.append(f"{'':16}the platform refuses the next post")
         self._chats[chat_id].refusals += 1
         self._hear(chat_id, text)
@@ -269,12 +271,13 @@ class Run:
         await self._until(lambda: not chat.waiting, f"{chat.place.name} is stuck")
 
     async def _until(self, condition, complaint, seconds=_STUCK_SECONDS, pause=0.01):
-        deadline = time.monotonic() + seconds
+        """Wait for as long as posts keep coming, and for that many seconds after the last."""
+        start = time.monotonic()
         while True:
             self._check()
             if condition():
                 return
-            require(time.monotonic() < deadline, complaint)
+            require(time.monotonic() < max(start, self._heard_at) + seconds, complaint)
             await asyncio.sleep(pause)
 
     def _check(self):
