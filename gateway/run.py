@@ -276,7 +276,8 @@ async def open_gateway(
         async with _running_turns(services, gateway.dispatcher):
             await services.delivery.resume()
             await gateway.dispatcher.resume()
-            async with background_tasks(gateway.frontend.reminders.run()):
+            sweep = services.delivery.previews.sweep()
+            async with background_tasks(gateway.frontend.reminders.run(), sweep):
                 yield gateway
             with suppress(TimeoutError):
                 await asyncio.wait_for(gateway.settle(), grace)

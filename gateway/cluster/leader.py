@@ -88,8 +88,9 @@ class Leader:
         log.info("This gateway is active.")
         self._health.standing_by = False
         sweep = repeat(self._turns.resume, _SWEEP_SECONDS)
+        previews = self._delivery.previews
         try:
-            async with background_tasks(self._reminders.run(), sweep):
+            async with background_tasks(self._reminders.run(), sweep, previews.sweep()):
                 await first_of(
                     receive(listener, self._dead_after, {jobs.OUTBOX: self._wake_chat}),
                     self._platforms.listen(until=asyncio.Event()),

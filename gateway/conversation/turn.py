@@ -48,7 +48,7 @@ class Turn:
     async def answer(self, choices: ChatChoices | None = None) -> None:
         """Have the agent answer the message. Pass the chat's choices if they have been read."""
         asked = self.item.message
-        with self.delivery.preview(asked) as self._preview:
+        with self.delivery.preview(asked, resumed=self.item.stored) as self._preview:
             if not await self._begin(choices):
                 return
             finished = await self._run_with_fallbacks(resume=self.item.stored)

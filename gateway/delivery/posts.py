@@ -1,11 +1,11 @@
 """Sending one post from the outbox, part by part, under the policy for failures."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from agent.clock import Clock
+from gateway.delivery.previews import Previews
 from gateway.envelopes import Chat, OutboxItem, Post
 from gateway.platforms.base import Moved, Part, Platform, TryLater, Undeliverable
 from gateway.runtime import metrics
@@ -30,6 +30,7 @@ class Posting:
     item: OutboxItem
     chat: Chat
     platform: Platform
+    previews: Previews
     database: Database
     clock: Clock
     _has_failed: bool = False
@@ -40,6 +41,7 @@ class Posting:
             await self._send_post()
         except GaveUp as cause:
             self._has_failed = True
+            await self._discard_unused_preview()
             await giving_up.on_post(self.database, self.chat, self.item, cause)
         metrics.REPLIES.labels("refused" if self._has_failed else "sent").inc()
         return not self._has_failed
@@ -51,6 +53,7 @@ class Posting:
             raise GaveUp(UNREADABLE, 1)
         parts = await self._to_parts(post)
         if self.item.parts_sent >= len(parts):
+            await self._discard_unused_preview()
             await outbox.record_progress(self.database, self.item, len(parts), len(parts))
         for number in range(self.item.parts_sent, len(parts)):
             is_first = number == 0
@@ -94,6 +97,7 @@ class Posting:
 
     async def _send_part(self, part: Part, preview: str | None) -> None:
         """Send it, in the preview's place if there is one."""
+        await self.previews.count_answer(self.chat)
         if preview and await self._replace_preview(preview, part):
             return
         forms = [partial(self._send_as_it_is, part)]
@@ -103,9 +107,9 @@ class Posting:
         try:
             await attempt(what, forms, self.clock, reraise=(Moved,), probe=self._say_held_up)
         except GaveUp:
-            await self._delete_preview(preview)
+            await self._discard_preview(preview)
             raise
-        await self._delete_preview(preview)
+        await self._discard_preview(preview)
 
     async def _replace_preview(self, preview: str, part: Part) -> bool:
         try:
@@ -114,10 +118,14 @@ class Posting:
             return False
         return True
 
-    async def _delete_preview(self, preview: str | None) -> None:
+    async def _discard_preview(self, preview: str | None) -> None:
         if preview:
-            with suppress(TryLater, Undeliverable):
-                await self.platform.delete(self.chat.id, preview)
+            await self.previews.discard(self.chat, preview)
+
+    async def _discard_unused_preview(self) -> None:
+        """Discard the preview of a post that has no first part to put in its place."""
+        if self.item.post and not self.item.parts_sent:
+            await self._discard_preview(self.item.post.replaces)
 
     async def _send_as_it_is(self, part: Part) -> None:
         await self.platform.send(self.chat.id, part)

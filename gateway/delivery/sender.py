@@ -1,13 +1,12 @@
 """Sending what is in the outbox: in order for each chat, and until it has gone."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
 
 from agent.clock import Clock
 from agent.events import Event
 from gateway.delivery.posts import Posting
-from gateway.delivery.previews import Preview, PreviewQuota
+from gateway.delivery.previews import Preview, Previews
 from gateway.envelopes import Chat, Incoming, OutboxItem, Post
 from gateway.platforms.base import Moved, Platform
 from gateway.runtime.lanes import Lanes
@@ -32,10 +31,8 @@ class Delivery:
         self._database = database
         self._platforms = platforms
         self._clock = clock
-        self._streaming = streaming
         self._forward = forward
-        self._quotas = {name: PreviewQuota() for name in platforms}
-        self._previews: dict[asyncio.Task[None], Preview] = {}
+        self.previews = Previews(database, platforms, streaming)
         self._lanes = Lanes(self._drain, clock)
         self._undisturbed: set[Chat] = set()  # Their lanes have been idle since a write began.
         self._prefetched: dict[Chat, list[OutboxItem]] = {}
@@ -43,9 +40,7 @@ class Delivery:
     async def post(self, chat: Chat, post: Post) -> None:
         """Put something in the outbox, and have it sent."""
         await outbox.post(self._database, chat, [post])
-        for preview in self._previews.values():
-            if preview.chat == chat:
-                preview.overtaken = True
+        self.previews.overtake(chat)
         self.wake(chat)
 
     def wake(self, chat: Chat) -> None:
@@ -76,9 +71,8 @@ class Delivery:
         await self._lanes.idle()
 
     async def cancel(self) -> None:
-        for task in self._previews:
-            task.cancel()
         await self._lanes.cancel()
+        await self.previews.cancel()
 
     def largest_upload(self, chat: Chat) -> int:
         return self._platforms[chat.platform].largest_upload
@@ -87,18 +81,9 @@ class Delivery:
         """Show an event of a running turn, on platforms that can."""
         self._platforms[chat.platform].show(chat.id, event)
 
-    @contextmanager
-    def preview(self, asked: Incoming) -> Iterator[Preview]:
+    def preview(self, asked: Incoming, resumed: bool = False) -> AbstractContextManager[Preview]:
         """Show that this message is being answered, for as long as the block runs."""
-        name = asked.chat.platform
-        preview = Preview(self._platforms[name], asked, self._quotas[name], self._streaming)
-        task = asyncio.create_task(preview.run())
-        self._previews[task] = preview
-        task.add_done_callback(self._previews.pop)
-        try:
-            yield preview
-        finally:
-            preview.end()
+        return self.previews.show(asked, resumed)
 
     async def _drain(self, chat: Chat) -> None:
         unsent = self._prefetched.pop(chat, None)
@@ -114,7 +99,8 @@ class Delivery:
             self.wake(chat)
         try:
             for item in unsent:
-                if not await Posting(item, chat, platform, self._database, self._clock).run():
+                posting = Posting(item, chat, platform, self.previews, self._database, self._clock)
+                if not await posting.run():
                     self.wake(chat)
         except Moved as moved:
             new = Chat(chat.platform, moved.new_id)

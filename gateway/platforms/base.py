@@ -113,7 +113,10 @@ class Platform(ABC):
         return [Part(text)]
 
     def preview_pause(self, chat_id: str) -> float | None:
-        """Seconds between two previews of a reply, or None for no previews."""
+        """Seconds without a message before a preview, or None for no previews.
+
+        The chat's rate limit should allow two messages in that time. Topics share their group's.
+        """
         return None
 
     async def show_ephemeral(self, chat_id: str, part: Part) -> bool:

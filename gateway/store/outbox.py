@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, bindparam, delete, insert, select, updat
 
 from agent.redaction import hide_known
 from gateway.envelopes import Chat, OutboxItem, Post
+from gateway.store import previews
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import outbox
 from gateway.store.payloads import as_text, read_post
@@ -28,7 +29,8 @@ _REMOVE = delete(outbox).filter_by(id=bindparam("row"))
 
 def add(sql: Connection, chat: Chat, posts: Sequence[Post]) -> None:
     for each in posts:
-        written = asdict(replace(each, text=hide_known(each.text), data=None))
+        replaces = each.replaces and previews.hand_over(sql, chat, each.replaces)
+        written = asdict(replace(each, text=hide_known(each.text), data=None, replaces=replaces))
         place = {"platform": chat.platform, "chat_id": chat.id, "key": secrets.token_hex(8)}
         sql.execute(_ADD, {**place, "post": written, "data": each.data})
 

@@ -26,6 +26,8 @@ NAMES = [
     "workers",
     "restarts",
     "isolation",
+    "markdown",
+    "group_pace",
 ]
 
 

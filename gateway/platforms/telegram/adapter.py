@@ -51,7 +51,7 @@ _SEND_TIMEOUT = 30  # A send that times out may have arrived, so giving up early
 _UPLOAD_TIMEOUT = 120
 _MAX_PARALLEL_CALLS = 8
 PRIVATE_PREVIEW_PAUSE = 1.0  # Between two previews in a private chat.
-GROUP_PREVIEW_PAUSE = 4.0  # A group takes 20 messages a minute, edits included.
+GROUP_PREVIEW_PAUSE = 6.0  # Time for two messages: a group takes 20 a minute, edits included.
 
 
 class Telegram(Platform):

@@ -57,6 +57,7 @@ class Database:
     def __init__(self, location: Path | str) -> None:
         is_file = isinstance(location, Path)
         self.name = str(location) if is_file else "The PostgreSQL database"
+        self.is_sqlite = is_file
         self.trouble: str | None = None  # The transient error that is being retried.
         self.retries_transient_errors = False  # If so, for as long as it takes.
         self.damaged = asyncio.Event()
