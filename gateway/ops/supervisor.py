@@ -3,13 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Collection
-from itertools import count
 
 from agent.clock import Clock
 from agent.errors import ThreadkeepError
 from gateway.ops.health import Health
 from gateway.platforms.base import Host, Platform
 from gateway.runtime.lanes import backoff
+from gateway.runtime.restarts import Restarts
 from gateway.runtime.tasks import first_of
 from gateway.store.db.database import Database
 
@@ -32,6 +32,8 @@ class PlatformSupervisor:
         self._health = health
         self._database = database
         self._clock = clock
+        self._crashes = {platform.name: Restarts(clock) for platform in platforms}
+        health.add_check(self._find_crash_loops)
 
     async def listen(self, until: asyncio.Event) -> None:
         """Listen until the event is set. Raise an error if none is left, or the database breaks."""
@@ -45,11 +47,19 @@ class PlatformSupervisor:
         for platform in self._platforms:
             await platform.disconnect()
 
+    async def _find_crash_loops(self) -> dict[str, str]:
+        return {
+            name: f"its adapter has failed {crashes.streak} times in a row. The log says why."
+            for name, crashes in self._crashes.items()
+            if crashes.is_looping
+        }
+
     async def _listen_everywhere(self) -> None:
         await asyncio.gather(*map(self._listen_on, self._platforms))
 
     async def _listen_on(self, platform: Platform) -> None:
-        for failures in count():
+        crashes = self._crashes[platform.name]
+        while True:
             try:
                 await platform.listen(self._host)
                 return
@@ -59,4 +69,5 @@ class PlatformSupervisor:
                 return
             except Exception:
                 log.exception("The %s adapter failed, and will start again.", platform.name)
-                await self._clock.sleep(backoff(failures))
+                crashes.note()
+                await self._clock.sleep(backoff(crashes.streak - 1))

@@ -12,7 +12,7 @@ from gateway.runtime.retries import GaveUp, Outage, Refusal
 
 
 class TryLater(Outage):
-    """A failure that is worth a retry, after `seconds` if the platform has said how long."""
+    """An outage, which is waited out: for `seconds`, if the platform has said how long."""
 
 
 class Undeliverable(Refusal):
@@ -102,7 +102,10 @@ class Platform(ABC):
         """
 
     async def replay(self, update: Json, host: Host) -> None:  # noqa: B027
-        """Hand over again the `data` of an update that this adapter has set aside."""
+        """Hand over again the `data` of an update that this adapter has set aside.
+
+        A failure is raised, and nothing is set aside anew.
+        """
 
     async def identify(self) -> str:
         """Check the token, and return the bot's name."""

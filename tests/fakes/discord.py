@@ -20,7 +20,7 @@ BOT = {"id": "9009", "username": "keep", "discriminator": "0", "avatar": None, "
 PRIVILEGED_INTENTS = 1 << 1 | 1 << 8 | 1 << 15
 EPOCH = 1_420_070_400_000
 
-
+TEXT_CHANNEL = {"id": str(CHANNEL), "type": 0, "name": "general", "position": 0}
 THREAD_CHANNEL = {
     "id": str(THREAD),
     "parent_id": str(CHANNEL),
@@ -58,6 +58,11 @@ def reply(body, status=200, **headers):
     return web.Response(body=json.dumps(body).encode(), status=status, headers=headers)
 
 
+def rate_limit(seconds):
+    body = {"message": "You are being rate limited.", "retry_after": seconds, "global": False}
+    return reply(body, 429, Via="1.1 google")
+
+
 def person(user, bot=False):
     return {"id": str(user), "username": "grace", "discriminator": "0", "avatar": None, "bot": bot}
 
@@ -88,6 +93,8 @@ class FakeDiscord(Server):
         self.sent = []
         self.typing = []
         self.faults = []  # For each coming send: None, or a status to fail with after taking it.
+        self.intercept = None  # A proxy. Given a request to the API, it may answer in our place.
+        self.members = {}  # By user: what `member` gives.
         self.close_with = None
         self.identified = 0
         self.may_listen = False  # Message Content Intent, in the Developer Portal.
@@ -108,6 +115,9 @@ class FakeDiscord(Server):
             ("GET", "/gateway/bot", self._shards),
             ("GET", "/oauth2/applications/@me", self._application),
             ("POST", "/users/@me/channels", self._open_direct),
+            ("GET", "/guilds/{guild}", self._guild),
+            ("GET", "/guilds/{guild}/members/{user}", self._member),
+            ("GET", "/channels/{channel}", self._channel),
             ("GET", "/channels/{channel}/messages", self._read),
             ("POST", "/channels/{channel}/messages", self._send),
             ("POST", "/channels/{channel}/typing", self._type),
@@ -138,7 +148,7 @@ class FakeDiscord(Server):
         if self._socket is not None and not self._socket.closed and not self.frozen:
             hidden = in_guild and not (self._reads_all or message["mentions"])
             seen = message | ({"content": ""} if hidden else {})
-            await self._dispatch(
+            await self.dispatch(
                 "MESSAGE_CREATE", seen | ({"guild_id": str(GUILD)} if in_guild else {})
             )
         return message
@@ -157,9 +167,9 @@ class FakeDiscord(Server):
         about = {"id": number, "application_id": BOT["id"], "token": f"token{number}", "version": 1}
         about |= {"channel": channel, "user": person(user), "attachment_size_limit": 10**7}
         if in_guild:
-            about["channel"] = {"id": str(CHANNEL), "type": 0, "name": "general", "position": 0}
+            about["channel"] = TEXT_CHANNEL
             about |= {"guild_id": str(GUILD), "member": member() | {"user": about.pop("user")}}
-        await self._dispatch(
+        await self.dispatch(
             "INTERACTION_CREATE", about | {"type": kinds[0], "data": kinds[1] | data}
         )
         return about["token"]
@@ -194,6 +204,9 @@ class FakeDiscord(Server):
 
     @web.middleware
     async def _authorised(self, request, handler):
+        is_intercepted = self.intercept and request.path.startswith("/api")
+        if is_intercepted and (response := await self.intercept(request)) is not None:
+            return response
         needs_token = request.path.startswith("/api") and "token" not in request.match_info
         if needs_token and request.headers.get("Authorization") != f"Bot {TOKEN}":
             return reply({"message": "401: Unauthorized", "code": 0}, 401)
@@ -216,6 +229,19 @@ class FakeDiscord(Server):
     async def _open_direct(self, request):
         user = int((await request.json())["recipient_id"])
         return reply({"id": str(direct_channel(user)), "type": 1, "recipients": [person(user)]})
+
+    async def _guild(self, request):
+        return reply({"id": str(GUILD), "name": "g", "roles": [ROLE_DATA]})
+
+    async def _member(self, request):
+        user = int(request.match_info["user"])
+        if user not in self.members:
+            return reply({"message": "Unknown Member", "code": 10007}, 404)
+        return reply(self.members[user] | {"user": person(user)})
+
+    async def _channel(self, request):
+        channel = THREAD_CHANNEL if request.match_info["channel"] == str(THREAD) else TEXT_CHANNEL
+        return reply(channel | {"guild_id": str(GUILD)})
 
     async def _read(self, request):
         channel = request.match_info["channel"]
@@ -319,7 +345,7 @@ class FakeDiscord(Server):
     async def _download(self, request):
         return web.Response(body=self.files[request.match_info["name"]])
 
-    async def _dispatch(self, event, data):
+    async def dispatch(self, event, data):
         await self._socket.send_json({"op": 0, "t": event, "s": next(self._sequence), "d": data})
 
     async def _gateway(self, request):
@@ -354,13 +380,13 @@ class FakeDiscord(Server):
             "resume_gateway_url": self.gateway_url,
         }
         guild = {"id": str(GUILD), "unavailable": True}
-        await self._dispatch(
+        await self.dispatch(
             "READY", ready | {"guilds": [guild], "application": {"id": BOT["id"], "flags": 0}}
         )
         last = [m["id"] for m in self.history if m["channel_id"] == str(CHANNEL)]
-        channel = {"id": str(CHANNEL), "type": 0, "name": "general", "position": 0}
-        channel |= {"permission_overwrites": [], "last_message_id": last[-1] if last else None}
-        await self._dispatch(
+        channel = TEXT_CHANNEL | {"permission_overwrites": []}
+        channel |= {"last_message_id": last[-1] if last else None}
+        await self.dispatch(
             "GUILD_CREATE",
             guild
             | {

@@ -63,7 +63,9 @@ class FakeTelegram(Server):
         self.sent = []
         self.actions = []
         self.faults = {}  # By method: a `Refusal`, a coroutine function, or None to let one through.
+        self.intercept = None  # A proxy. Given method and fields, it may answer in our place.
         self.webhook = False
+        self.webhook_error = None  # Why the last post to it failed. A recovery does not clear it.
         self.on_confirm = lambda update: None
         self.update_ids = itertools.count(500)
         self._message_ids = itertools.count(1)
@@ -127,6 +129,8 @@ class FakeTelegram(Server):
     async def _call(self, request):
         method = request.match_info["method"]
         fields = dict(await request.post())
+        if self.intercept and (response := await self.intercept(method, fields)) is not None:
+            return response
         try:
             if request.match_info["token"] != TOKEN:
                 raise Refusal(401, "Unauthorized")
@@ -254,6 +258,12 @@ class FakeTelegram(Server):
         self._require(re.fullmatch(r"[\w-]{1,256}", settings["secret_token"]), "bad secret token")
         self.webhook = settings
         return True
+
+    async def getWebhookInfo(self):
+        info = {"url": self.webhook["url"] if self.webhook else "", "has_custom_certificate": False}
+        if self.webhook_error:
+            info |= {"last_error_date": int(time.time()), "last_error_message": self.webhook_error}
+        return info | {"pending_update_count": len(self.pending)}
 
     async def answerCallbackQuery(self, callback_query_id):
         return True

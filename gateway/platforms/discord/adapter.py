@@ -3,8 +3,8 @@
 import asyncio
 import io
 import logging
-from contextlib import suppress
-from itertools import count
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import discord
@@ -13,23 +13,29 @@ from discord.gateway import DiscordWebSocket
 from discord.http import Route
 
 from agent.clock import REAL_TIME, Clock
+from agent.messages import Json
 from gateway.config.platforms import DiscordSettings
 from gateway.envelopes import Attachment
 from gateway.platforms.base import Host, Part, Platform, TryLater, Undeliverable
 from gateway.platforms.buttons import ButtonLimits, lay_out
 from gateway.platforms.discord.client import Client, ShardedClient
 from gateway.platforms.discord.errors import NeedsShards, translate_errors
+from gateway.platforms.discord.events import replay
+from gateway.platforms.discord.liveness import Liveness
 from gateway.platforms.discord.messages import INTERACTION_PREFIX
+from gateway.platforms.discord.relay import Relay
 from gateway.platforms.markup import is_plain
 from gateway.platforms.markup.splitting import split_text
+from gateway.platforms.outages import OutageCheck
 from gateway.runtime.lanes import backoff
+from gateway.runtime.restarts import Restarts
+from gateway.runtime.tasks import background_tasks
 
 log = logging.getLogger(__name__)
 
 _MAX_MESSAGE_LENGTH = 2_000
 _BUTTON_LIMITS = ButtonLimits(rows=5, columns=5, label_chars=80, command_bytes=100)
 PREVIEW_PAUSE = 1.5
-_SILENCE_TIMEOUT = 90  # Two heartbeats.
 WATCHDOG_INTERVAL = 5
 _CLOSE_TIMEOUT = 3
 _BACKOFF_FACTOR = 2  # More than 1,000 logins in a day would make Discord reset the token.
@@ -55,7 +61,10 @@ class Discord(Platform):
     def __init__(self, settings: DiscordSettings, clock: Clock = REAL_TIME) -> None:
         self._settings = settings
         self._clock = clock
-        self.client = Client(settings, clock)
+        self._liveness = Liveness(clock)
+        self._outages = OutageCheck(self._probe)
+        self._relay: Relay | None = None
+        self.client = Client(self._liveness)
         self._client_class = Client
         self.logged_in = asyncio.Event()
         # The library has no other way to reach a relay or a test server.
@@ -68,20 +77,19 @@ class Discord(Platform):
     async def identify(self) -> str:
         """Log in with a new client, which checks the token, and return the bot's name."""
         await self.close()
-        heard_at = self.client.heard_at
-        self.client = self._client_class(self._settings, self._clock)
-        self.client.heard_at = heard_at
+        self.client = self._client_class(self._liveness)
         with translate_errors():
             await self.client.login(self._settings.token or "")
         self.logged_in.set()
         return str(self.client.user)
 
     def problem(self) -> str | None:
-        silent = self._clock.now() - self.client.heard_at > _SILENCE_TIMEOUT
-        return "the gateway has gone silent" if silent else None
+        return self._liveness.problem() or (self._relay.problem() if self._relay else None)
 
     async def listen(self, host: Host) -> None:
-        for failures in count():
+        failures = Restarts(self._clock)
+        while True:
+            retry_after = None
             try:
                 name = await self.identify()
                 application = self.client.application_id or 0
@@ -90,34 +98,57 @@ class Discord(Platform):
                 await self._stay_connected(self.client, host)
             except (TryLater, Undeliverable) as problem:
                 log.warning("Discord: %s", problem)
+                self._liveness.last_failure = str(problem)
+                retry_after = problem.seconds if isinstance(problem, TryLater) else None
                 if isinstance(problem, NeedsShards):
                     self._client_class = ShardedClient
-            await self._clock.sleep(backoff(failures) * _BACKOFF_FACTOR)
+            failures.note()
+            delay = backoff(failures.streak - 1) * _BACKOFF_FACTOR
+            await self._clock.sleep(max(delay, retry_after or 0))
 
     async def _stay_connected(self, client: Client, host: Host) -> None:
         """Run the client until it fails, or has been silent for too long.
 
         The library reconnects by itself, unless it hangs on a dead connection.
         """
-        since = self._clock.now()
-        menu = asyncio.create_task(client.publish(list(host.menu)))
-        tasks = [asyncio.create_task(client.connect()), asyncio.create_task(client.relay(host))]
-        try:
-            while self._clock.now() - max(since, client.heard_at) <= _SILENCE_TIMEOUT:
+        since = self._clock.monotonic()
+        async with (
+            background_tasks(client.publish(list(host.menu))),
+            background_tasks(client.connect(), self.relay(host)) as tasks,
+        ):
+            while not self._liveness.is_silent(since):
                 done, _ = await asyncio.wait(
                     tasks, timeout=WATCHDOG_INTERVAL, return_when=asyncio.FIRST_COMPLETED
                 )
-                for task in done:
+                if done:
                     with translate_errors():
-                        return task.result()
+                        done.pop().result()
+                    return
             raise TryLater("the gateway has gone silent, so it is connecting afresh.")
-        finally:
-            for task in (*tasks, menu):
-                task.cancel()
 
-    async def _channel(self, chat_id: str) -> discord.PartialMessageable:
-        """The channel to send to, once the client has logged in."""
+    async def relay(self, host: Host) -> None:
+        """Hand over what the current client receives and what it has missed, until cancelled."""
+        self._relay = Relay(self.client, host, self._settings, self._clock)
+        await self._relay.run()
+
+    async def replay(self, update: Json, host: Host) -> None:
+        if not self.logged_in.is_set():
+            await self.identify()
+        await replay(update["event"], update["data"], self.client, host)
+
+    async def _probe(self) -> None:
+        with translate_errors():
+            await self.client.fetch_self()
+
+    @asynccontextmanager
+    async def _api_call(self) -> AsyncIterator[None]:
+        """Wait until the client has logged in, and sort any failure of the block."""
         await self.logged_in.wait()
+        async with self._outages.sorting():
+            with translate_errors():
+                yield
+
+    def _channel(self, chat_id: str) -> discord.PartialMessageable:
         return self.client.get_partial_messageable(int(chat_id))
 
     def split(self, text: str, markdown: bool) -> list[Part]:
@@ -129,9 +160,9 @@ class Discord(Platform):
 
     async def send(self, chat_id: str, part: Part) -> str:
         """Send a part as the answer to an interaction, as a reply, or failing those on its own."""
-        channel = await self._channel(chat_id)
         reply_to = part.reply_to or ""
-        with translate_errors():
+        async with self._api_call():
+            channel = self._channel(chat_id)
             if reply_to.startswith(INTERACTION_PREFIX):
                 with suppress(discord.HTTPException):  # Its token lasts 15 minutes.
                     return await self._follow_up(reply_to.removeprefix(INTERACTION_PREFIX), part)
@@ -154,25 +185,21 @@ class Discord(Platform):
         return PREVIEW_PAUSE
 
     async def edit(self, chat_id: str, message_id: str, part: Part) -> None:
-        channel = await self._channel(chat_id)
-        message = channel.get_partial_message(int(message_id))
-        with translate_errors():
+        async with self._api_call():
+            message = self._channel(chat_id).get_partial_message(int(message_id))
             await message.edit(content=part.text, allowed_mentions=discord.AllowedMentions.none())
 
     async def delete(self, chat_id: str, message_id: str) -> None:
-        channel = await self._channel(chat_id)
-        with translate_errors():
-            await channel.get_partial_message(int(message_id)).delete()
+        async with self._api_call():
+            await self._channel(chat_id).get_partial_message(int(message_id)).delete()
 
     async def download(self, attachment: Attachment) -> bytes:
-        await self.logged_in.wait()
-        with translate_errors():
+        async with self._api_call():
             return await self.client.http.get_from_cdn(attachment.place)
 
     async def typing(self, chat_id: str) -> None:
-        channel = await self._channel(chat_id)
-        with translate_errors():
-            await channel.typing()
+        async with self._api_call():
+            await self._channel(chat_id).typing()
 
     async def disconnect(self) -> None:
         await self.close()

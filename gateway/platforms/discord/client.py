@@ -1,38 +1,40 @@
-"""The connection. Discord keeps no queue for a bot that is away, so each begins by reading back."""
+"""The connection, which queues what arrives without parsing it."""
 
 import asyncio
 import logging
-from contextlib import suppress
-from dataclasses import replace
-from datetime import UTC, datetime
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import discord
+from discord.http import Route
 
-from agent.clock import Clock
-from gateway.config.platforms import DiscordSettings
-from gateway.platforms.base import Host, MenuEntry, TryLater, Undeliverable
+from agent.messages import Json
+from gateway.platforms.base import MenuEntry, TryLater, Undeliverable
 from gateway.platforms.discord.connector import RoutingConnector
 from gateway.platforms.discord.errors import name_the_cause, translate_errors
-from gateway.platforms.discord.messages import from_interaction, from_message
+from gateway.platforms.discord.liveness import Liveness
+from gateway.platforms.discord.messages import INTERACTION, MESSAGE
+from gateway.platforms.discord.private_chats import PrivateChats
 
 log = logging.getLogger(__name__)
 logging.getLogger("discord.client").addFilter(name_the_cause)  # These log failed reconnections.
 logging.getLogger("discord.shard").addFilter(name_the_cause)
 
-_SECOND = 1_000 << 22  # In message ids, whose upper bits are a time in milliseconds.
-_OVERLAP = 5 * _SECOND  # Ids from different channels are only roughly in order.
-_CURSOR_STEP = 60 * _SECOND  # The cursor is stored only once it has moved this far.
+GAP = "GAP"  # In place of an event: a new session has begun, so messages may have been missed.
 _TEXT_OPTION = 3  # Discord's type for a slash command's argument that is a string.
+
+Parser = Callable[[Any], None]
 
 
 class Client(discord.Client):
-    """One connection to Discord, which queues arriving messages for `relay` to hand over.
+    """One connection to Discord. Messages and interactions go to `arrivals` as they were sent.
 
-    `heard_at` is when Discord last showed that the connection is alive.
+    The library parses each event as it reads it, and one that it cannot parse would end the
+    connection. So those two are parsed later, and any other that fails is skipped.
     """
 
-    def __init__(self, settings: DiscordSettings, clock: Clock, **options: Any) -> None:
+    def __init__(self, liveness: Liveness, **options: Any) -> None:
         super().__init__(
             intents=discord.Intents(guilds=True, guild_messages=True, dm_messages=True),
             allowed_mentions=discord.AllowedMentions.none(),
@@ -42,12 +44,29 @@ class Client(discord.Client):
             enable_debug_events=True,  # For the heartbeats' answers, which show that it is alive.
             **options,
         )
-        self.heard_at = clock.now()
-        self.host: Host | None = None
-        self._settings = settings
-        self._clock = clock
-        self._arrivals: asyncio.Queue[discord.Message | None] = asyncio.Queue()  # None: a gap.
-        self._guilds_known = asyncio.Event()
+        self.arrivals: asyncio.Queue[tuple[str, Json]] = asyncio.Queue()
+        self.guilds_known = asyncio.Event()
+        self.private_chats = PrivateChats(self)
+        self._liveness = liveness
+        parsers = self._connection.parsers
+        for event, parse in parsers.items():
+            if event in (MESSAGE, INTERACTION):
+                parsers[event] = partial(self._queue, event)
+            elif event == "READY":
+                parsers[event] = partial(self._begin_session, parse)
+            else:
+                parsers[event] = partial(_parse_or_skip, event, parse)
+
+    def _queue(self, event: str, data: Json) -> None:
+        self.arrivals.put_nowait((event, data))
+
+    def _begin_session(self, parse: Parser, ready: Json) -> None:
+        parse(ready)
+        self.guilds_known.clear()
+        self._queue(GAP, {})
+        shard, _ = ready.get("shard") or (0, 1)
+        if shard == 0:
+            self._liveness.sessions.note()
 
     async def login(self, token: str) -> None:
         self.http.connector = RoutingConnector()  # It needs a running event loop.
@@ -60,36 +79,17 @@ class Client(discord.Client):
         self._connection._intents.message_content = may_listen
 
     async def on_socket_raw_receive(self, frame: str) -> None:
-        if self._guilds_known.is_set():  # Being greeted and thrown out again is not being alive.
-            self.heard_at = self._clock.now()
-
-    async def on_connect(self) -> None:
-        self._guilds_known.clear()
-        self._arrivals.put_nowait(None)
+        if self.guilds_known.is_set():  # Being greeted and thrown out again is not being alive.
+            self._liveness.note_alive()
 
     async def on_ready(self) -> None:
-        self.heard_at = self._clock.now()
-        self._guilds_known.set()
+        self._liveness.note_alive()
+        self.guilds_known.set()
 
-    async def on_message(self, message: discord.Message) -> None:
-        self._arrivals.put_nowait(message)
-
-    async def on_interaction(self, interaction: discord.Interaction) -> None:
-        """Acknowledge a slash command or a button press, and then hand it over.
-
-        It has to be answered within three seconds, so that comes first.
-        """
-        incoming = from_interaction(interaction)
-        if not (self.host and incoming):
-            return
-        try:
-            with translate_errors():
-                await interaction.response.defer(thinking=True)
-        except (TryLater, Undeliverable):
-            incoming = replace(incoming, reply_to=None)
-        if not await self.host.receive(incoming):
-            with suppress(TryLater, Undeliverable), translate_errors():
-                await interaction.followup.send("You do not have access to this bot here.")
+    async def fetch_self(self) -> discord.ClientUser:
+        """Ask Discord who the bot is."""
+        data = await self.http.request(Route("GET", "/users/@me"))
+        return discord.ClientUser(state=self._connection, data=data)
 
     async def publish(self, menu: list[MenuEntry]) -> None:
         """Register the menu as slash commands."""
@@ -100,93 +100,20 @@ class Client(discord.Client):
         except (TryLater, Undeliverable) as problem:
             log.warning("Discord: the slash commands were not registered. %s", problem)
 
-    async def relay(self, host: Host) -> None:
-        """Hand over messages in order, and after each gap in the connection those that were missed.
-
-        The cursor only moves past those that are stored.
-        """
-        self.host = host
-        name = f"discord:{self.application_id}"
-        cursor = int(await host.cursor(name) or 0)
-        if not cursor:
-            cursor = self._id_now()
-            await host.set_cursor(name, str(cursor))
-        while True:
-            arrived = await self._arrivals.get()
-            if arrived:
-                read_until = arrived.id
-                messages = [arrived]
-            else:
-                read_until = self._id_now()
-                messages = await self._fetch_missed(host, cursor - _OVERLAP)
-            for message in messages:
-                if not (message.author.bot or message.is_system()):
-                    await self._hand_over(message, host)
-            if abs(read_until - cursor) > _CURSOR_STEP:
-                cursor = read_until
-                await host.set_cursor(name, str(cursor))
-
-    async def _hand_over(self, message: discord.Message, host: Host) -> None:
-        """Pass a message to the host. The first in a Discord thread quotes the thread's starter."""
-        assert self.user
-        if (
-            message.guild
-            and self._settings.allowed_roles
-            and isinstance(message.author, discord.User)
-        ):
-            with suppress(Undeliverable), translate_errors():  # History comes without roles.
-                message.author = await message.guild.fetch_member(message.author.id)
-        channel = message.channel
-        opened = f"discord-thread:{channel.id}"
-        is_new = isinstance(channel, discord.Thread) and not await host.cursor(opened)
-        starter = await self._fetch_starter(channel, message) if is_new else None
-        incoming = from_message(message, self.user, starter)
-        if incoming and await host.receive(incoming) and is_new:
-            await host.set_cursor(opened, "seen")
-
-    async def _fetch_starter(self, thread: Any, first: discord.Message) -> discord.Message | None:
-        """The message that a Discord thread was opened on, unless that is `first` or is gone.
-
-        It has the thread's id. In a forum it is inside the thread, and otherwise beside it.
-        """
-        if first.id == thread.id:
-            return None
-        for place in (thread.parent_id, thread.id):
-            with suppress(TryLater, Undeliverable), translate_errors():
-                return await self.get_partial_messageable(place).fetch_message(thread.id)
-        return None
-
-    def _id_now(self) -> int:
-        """The id that a message sent at this moment would have."""
-        return discord.utils.time_snowflake(datetime.fromtimestamp(self._clock.now(), UTC))
-
-    async def _fetch_missed(self, host: Host, after: int) -> list[discord.Message]:
-        """The messages after that id in every channel and known private chat, oldest first."""
-        await self._guilds_known.wait()
-        channels: list[discord.abc.Messageable] = [
-            channel
-            for guild in self.guilds
-            for channel in (*guild.channels, *guild.threads)
-            if isinstance(channel, discord.TextChannel | discord.VoiceChannel | discord.Thread)
-            and (channel.last_message_id or 0) > after
-        ]
-        for user in await host.people("discord"):
-            with suppress(Undeliverable), translate_errors():
-                channels.append(await self.create_dm(discord.Object(int(user))))
-        missed = []
-        for channel in channels:
-            with suppress(Undeliverable), translate_errors():
-                history = channel.history(limit=None, after=discord.Object(max(after, 1)))
-                missed += [message async for message in history]
-        return sorted(missed, key=lambda message: message.id)
-
 
 class ShardedClient(Client, discord.AutoShardedClient):
     """The client for a bot in so many servers that Discord demands several connections."""
 
     async def on_shard_ready(self, shard_id: int) -> None:
         await self.on_ready()
-        self._arrivals.put_nowait(None)  # Its servers were not known at the last reading back.
+        self._queue(GAP, {})  # Its servers were not known at the last backfill.
+
+
+def _parse_or_skip(event: str, parse: Parser, data: Any) -> None:
+    try:
+        parse(data)
+    except Exception:
+        log.exception("Discord: skipped a %s event that could not be read.", event)
 
 
 def _slash_command(entry: MenuEntry) -> Any:

@@ -10,8 +10,10 @@ import discord
 from agent.errors import ThreadkeepError
 from agent.http import explain_connection_error
 from gateway.platforms.base import TryLater, Undeliverable
+from gateway.platforms.outages import sort_status
 
 _SHARDING_REQUIRED = 4011
+_PASSING_CODES = (40003, 40004)  # Private chats are opened too fast; sending is disabled for now.
 _CONNECTION_ERRORS = (OSError, aiohttp.ClientError, discord.GatewayNotFound)
 
 
@@ -24,11 +26,8 @@ def translate_errors() -> Iterator[None]:
     """Raise the library's errors as `TryLater`, `Undeliverable`, or one that ends listening."""
     try:
         yield
-    except discord.LoginFailure:
-        raise ThreadkeepError(
-            "Discord refused the token. Reset it on the Bot page of the Developer Portal and run "
-            "`threadkeep setup`."
-        ) from None
+    except discord.LoginFailure as failure:
+        raise _sort_login_failure(failure) from None
     except discord.PrivilegedIntentsRequired as closed:
         raise ThreadkeepError(
             "Discord refused the bot's intents. Turn on Message Content Intent on the Bot page of "
@@ -41,9 +40,11 @@ def translate_errors() -> Iterator[None]:
     except discord.RateLimited as flood:
         raise TryLater(flood, flood.retry_after) from flood
     except discord.HTTPException as refusal:
-        if refusal.status in (401, 429) or refusal.status >= 500:
-            raise TryLater(refusal) from refusal
-        raise Undeliverable(refusal) from refusal
+        raise _sort_refusal(refusal) from refusal
+    except RuntimeError as error:
+        if str(error) != "Session is closed":
+            raise
+        raise TryLater("the connection is being replaced") from error
     except (*_CONNECTION_ERRORS, AttributeError) as error:
         raise _connection_failure(error) from error
 
@@ -55,6 +56,28 @@ def name_the_cause(record: logging.LogRecord) -> bool:
         record.msg = f"Discord: {explained} {record.getMessage()}."
         record.args = record.exc_info = None
     return True
+
+
+def _sort_login_failure(failure: discord.LoginFailure) -> Exception:
+    """A 401 at login as a bad token, unless it came as a proxy's page."""
+    answer = failure.__cause__
+    if isinstance(answer, discord.HTTPException):
+        is_discords = answer.response.headers.get("Content-Type") == "application/json"
+        if not is_discords:
+            return sort_status("Discord", answer.status)
+    return ThreadkeepError(
+        "Discord refused the token. Reset it on the Bot page of the Developer Portal and run "
+        "`threadkeep setup`."
+    )
+
+
+def _sort_refusal(refusal: discord.HTTPException) -> TryLater | Undeliverable:
+    """An HTTP error as an outage or a refusal. Only one with a code of Discord's is certain."""
+    if not refusal.code:
+        return sort_status("Discord", refusal.status)
+    if refusal.status in (401, 429) or refusal.status >= 500 or refusal.code in _PASSING_CODES:
+        return TryLater(refusal)
+    return Undeliverable(refusal)
 
 
 def _connection_failure(error: Exception) -> TryLater:

@@ -6,8 +6,13 @@ from typing import Any
 
 import discord
 
-from gateway.envelopes import Attachment, Chat, Incoming, Quote
+from agent.clock import REAL_TIME
+from agent.messages import Json
+from gateway.envelopes import Attachment, Chat, Incoming, Quote, RawUpdate
+from gateway.platforms.raw_updates import field_at, id_at, text_at
 
+MESSAGE = "MESSAGE_CREATE"
+INTERACTION = "INTERACTION_CREATE"
 INTERACTION_PREFIX = "interaction:"  # Opens a `reply_to` that holds an interaction's token.
 
 
@@ -59,6 +64,35 @@ def from_interaction(interaction: discord.Interaction) -> Incoming | None:
     at = interaction.created_at.timestamp()
     said = _build_incoming(interaction.user, interaction.channel, str(interaction.id), at)
     return replace(said, text=text, reply_to=INTERACTION_PREFIX + interaction.token)
+
+
+def as_raw_update(event: str, data: Json, client: discord.Client) -> RawUpdate:
+    """An event with its chat and sender, as far as they can be read whatever else is wrong."""
+    assert client.user
+    stored = {"event": event, "data": data}
+    channel_id = id_at(data, "channel_id") or id_at(data, "channel", "id")
+    guild_id = id_at(data, "guild_id")
+    user = field_at(data, "author") or field_at(data, "user") or field_at(data, "member", "user")
+    if not (channel_id and id_at(user, "id")):
+        return RawUpdate("discord", stored)
+    places = [channel_id, getattr(client.get_channel(channel_id), "parent_id", None), guild_id]
+    roles = field_at(data, "member", "roles")
+    to_us = id_at(data, "referenced_message", "author", "id") == client.user.id
+    mentions_us = client.user.mention in text_at(data, "content")
+    origin = Incoming(
+        Chat("discord", str(channel_id)),
+        key=str(id_at(data, "id")),
+        sender=str(id_at(user, "id")),
+        speaker="",
+        text="",
+        sent_at=REAL_TIME.now(),
+        addressed=event == INTERACTION or not guild_id or to_us or mentions_us,
+        private=not guild_id,
+        username=text_at(user, "username"),
+        places=tuple(str(place) for place in places if place) if guild_id else (),
+        roles=tuple(map(str, roles)) if isinstance(roles, list) else (),
+    )
+    return RawUpdate("discord", stored, origin)
 
 
 def _build_incoming(

@@ -1,15 +1,15 @@
 """Telegram's updates as the gateway's messages."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 
 from telegram import Bot, CallbackQuery, Message, Update, User
 
 from agent.clock import REAL_TIME
-from gateway.envelopes import Attachment, Chat, Incoming, Quote
-from gateway.platforms.base import Host, TryLater, Undeliverable
-from gateway.platforms.telegram.errors import translate_errors
+from agent.messages import Json
+from gateway.envelopes import Attachment, Chat, Incoming, Quote, RawUpdate
+from gateway.platforms.base import Host
+from gateway.platforms.raw_updates import field_at, id_at, text_at
 
 UPDATE_KINDS = ["message", "callback_query"]
 
@@ -18,13 +18,12 @@ _MIN_SPLIT_LENGTH = 3_900
 _ANONYMOUS_ADMIN = 1087968824  # It is marked as a bot, and is a person.
 
 
-async def hand_over(update: Update, bot: Bot, host: Host) -> None:
-    """Pass one update to the host: a button press, a group's new id, or a message."""
+async def hand_over(data: Json, bot: Bot, host: Host) -> None:
+    """Parse one update and pass it on: a button press, a group's new id, or a message."""
+    update = Update.de_json(data, bot)
     if press := update.callback_query:
         if incoming := _from_button_press(press):
             await host.receive(incoming)
-        with suppress(TryLater, Undeliverable), translate_errors():
-            await press.answer()
     elif message := update.message:
         old = message.migrate_from_chat_id or message.chat.id
         new = message.migrate_to_chat_id or message.chat.id
@@ -32,6 +31,39 @@ async def hand_over(update: Update, bot: Bot, host: Host) -> None:
             await host.move(Chat("telegram", str(old)), Chat("telegram", str(new)))
         elif incoming := _from_message(message, bot, update.update_id):
             await host.receive(incoming)
+
+
+def as_raw_update(data: Json, bot: Bot) -> RawUpdate:
+    """An update with its chat and sender, as far as they can be read whatever else is wrong."""
+    press = field_at(data, "callback_query")
+    message = field_at(press or data, "message")
+    chat_id = id_at(message, "chat", "id")
+    private = chat_id > 0
+    user = field_at(press or message, "from")
+    sender = id_at(user, "id") or (chat_id if private else 0)
+    if not (chat_id and sender):
+        return RawUpdate("telegram", data)
+    in_topic = field_at(message, "is_topic_message")
+    topic = f"/{id_at(message, 'message_thread_id')}" if in_topic else ""
+    text = text_at(message, "text") or text_at(message, "caption")
+    to_us = id_at(message, "reply_to_message", "from", "id") == bot.id
+    origin = Incoming(
+        Chat("telegram", f"{chat_id}{topic}"),
+        key=f"{id_at(data, 'update_id')}:{chat_id}:{id_at(message, 'message_id')}",
+        sender=str(sender),
+        speaker="",
+        text="",
+        sent_at=REAL_TIME.now(),
+        addressed=bool(private or press or to_us or _mention(bot).search(text)),
+        private=private,
+        username=text_at(user, "username"),
+        places=() if private else (str(chat_id),),
+    )
+    return RawUpdate("telegram", data, origin)
+
+
+def _mention(bot: Bot) -> re.Pattern[str]:
+    return re.compile(rf"@{re.escape(bot.username)}\b", re.IGNORECASE)
 
 
 def _build_incoming(user: User, message: Message, key: str, text: str) -> Incoming:
@@ -71,7 +103,7 @@ def _from_message(message: Message, bot: Bot, update_id: int) -> Incoming | None
     text = whole = _text_with_links(message)
     if not user or (user.is_bot and user.id != _ANONYMOUS_ADMIN) or not (text or attachments):
         return None
-    mention = re.compile(rf"@{re.escape(bot.username)}\b", re.IGNORECASE)
+    mention = _mention(bot)
     answered = message.reply_to_message
     if answered and answered.forum_topic_created:  # Everything in a topic is a reply to that.
         answered = None

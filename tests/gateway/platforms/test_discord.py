@@ -161,7 +161,7 @@ async def test_a_conversation_under_simcord(home, model, clock):
         config.settings.discord.allowed_users.append("@ada")
         async with open_gateway(config, [platform], print, clock=clock) as gateway:
             platform.logged_in.set()
-            relay = asyncio.create_task(client.relay(gateway.intake))
+            relay = asyncio.create_task(platform.relay(gateway.intake))
             await client.publish(gateway.intake.menu)
             model.script = ["| a | b |\n|-|-|\n| 1 | 2 |"]
             await ada.send(channel, f"{client.user.mention} a table, please")

@@ -94,8 +94,8 @@ async def test_conflicts_outages_and_an_old_webhook_are_ridden_out(telegram, run
 async def test_a_stalled_poll_is_given_up_and_only_a_completed_one_is_health(
     telegram, running, clock, monkeypatch
 ):
-    monkeypatch.setattr("gateway.platforms.telegram.adapter.POLL_TIMEOUT", 0)
-    monkeypatch.setattr("gateway.platforms.telegram.adapter.POLL_MARGIN", 0.05)
+    monkeypatch.setattr("gateway.platforms.telegram.listener.POLL_TIMEOUT", 0)
+    monkeypatch.setattr("gateway.platforms.telegram.listener.POLL_MARGIN", 0.05)
     telegram.faults["getUpdates"] = [asyncio.Event().wait] * 1_000
     async with running() as gateway:
         await until(lambda: gateway.platforms[0].problem())

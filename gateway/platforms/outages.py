@@ -1,0 +1,68 @@
+"""Telling the refusal of one call from an outage, where the failure itself does not say which.
+
+A 404 may mean that this call will never work, or that a proxy answers every call so. The
+difference shows in a probe: a trivial call that a working platform always answers.
+"""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from http.client import responses
+
+from gateway.platforms.base import TryLater, Undeliverable
+from gateway.runtime.retries import describe
+
+log = logging.getLogger(__name__)
+
+_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_EARLY, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+class Ambiguous(TryLater):
+    """A failure that may be the call's own fault. Without a probe, it counts as an outage."""
+
+
+def sort_status(platform: str, status: int) -> TryLater:
+    """The failure for an HTTP status that came without one of the platform's own reasons.
+
+    The response's body is left out, since a proxy's error page may quote the request.
+    """
+    answer = f"{status} {responses.get(status, '')}".strip()
+    kind = Ambiguous if 400 <= status < 500 and status not in _PASSING else TryLater
+    return kind(f"{platform} or a proxy answered {answer}")
+
+
+class OutageCheck:
+    """Sorts every failure of one platform's calls into `TryLater` or `Undeliverable`."""
+
+    def __init__(self, probe: Callable[[], Awaitable[object]]) -> None:
+        self._probe = probe
+        self._is_down = False  # The probe has failed, and nothing has worked since.
+
+    @asynccontextmanager
+    async def sorting(self) -> AsyncIterator[None]:
+        """Wrap one call. An ambiguous or unforeseen failure is a refusal if the probe works."""
+        began_in_outage = self._is_down
+        try:
+            yield
+        except Exception as failure:
+            if not isinstance(failure, TryLater | Undeliverable):
+                log.exception("A call to a platform failed in an unforeseen way.")
+            elif not isinstance(failure, Ambiguous):
+                raise
+            await self._require_platform()
+            if began_in_outage:  # It may have ended between the call and the probe.
+                raise TryLater(describe(failure)) from failure
+            raise Undeliverable(describe(failure)) from failure
+        self._is_down = False
+
+    async def _require_platform(self) -> None:
+        """Raise `TryLater` unless the probe works."""
+        try:
+            await self._probe()
+        except Exception as outage:
+            self._is_down = True
+            if isinstance(outage, TryLater):
+                raise
+            raise TryLater(describe(outage)) from outage
+        self._is_down = False
