@@ -22,6 +22,7 @@ logging.getLogger("discord.client").addFilter(name_the_cause)  # These log faile
 logging.getLogger("discord.shard").addFilter(name_the_cause)
 
 GAP = "GAP"  # In place of an event: a new session has begun, so messages may have been missed.
+GUILD_READY_TIMEOUT = 1  # The servers count as known once none has been announced for this long.
 _TEXT_OPTION = 3  # Discord's type for a slash command's argument that is a string.
 
 Parser = Callable[[Any], None]
@@ -39,7 +40,7 @@ class Client(discord.Client):
             intents=discord.Intents(guilds=True, guild_messages=True, dm_messages=True),
             allowed_mentions=discord.AllowedMentions.none(),
             max_messages=None,
-            guild_ready_timeout=1,
+            guild_ready_timeout=GUILD_READY_TIMEOUT,
             max_ratelimit_timeout=30,
             enable_debug_events=True,  # For the heartbeats' answers, which show that it is alive.
             **options,

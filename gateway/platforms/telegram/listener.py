@@ -119,14 +119,13 @@ class Listener:
             self._note_alive("polling has stalled")
             for update in updates:
                 await self._take_in(update, host)
-            last_id = max((id_at(update, "update_id") for update in updates), default=None)
-            offset = None if last_id is None else last_id + 1
+            offset = _last_id(updates) + 1 if updates else None
 
     async def _fetch_updates(self, offset: int | None, seconds: float) -> list[Json]:
         """Poll once, for that long. The updates are not parsed yet."""
         try:
             async with asyncio.timeout(POLL_TIMEOUT + POLL_MARGIN):
-                updates: list[Json] = await self._api.call(
+                updates = await self._api.call(
                     "getUpdates",
                     read_timeout=seconds + POLL_MARGIN,
                     offset=offset,
@@ -140,8 +139,8 @@ class Listener:
                 raise TryLater("another program is polling with this token. Stop it.") from conflict
             await self._api.delete_webhook()
             raise TryLater("removed the bot's webhook, so that polling can work.") from conflict
-        if updates and not any(id_at(update, "update_id") for update in updates):
-            raise TryLater("the updates have no ids, so they cannot be confirmed. Check any proxy.")
+        if not isinstance(updates, list) or (updates and not _last_id(updates)):
+            raise TryLater("the answer to a poll holds no updates with ids. Check any proxy.")
         return updates
 
     async def _fetch_afresh(self, offset: int | None) -> list[Json]:
@@ -181,3 +180,7 @@ class Listener:
         log.log(logging.ERROR if self.problem() else logging.WARNING, "Telegram: %s", problem)
         retry_after = problem.seconds if isinstance(problem, TryLater) else None
         await self._clock.sleep(retry_after or min(backoff(failures), _MAX_RETRY_DELAY))
+
+
+def _last_id(updates: list[Json]) -> int:
+    return max(id_at(update, "update_id") for update in updates)
