@@ -39,12 +39,15 @@ class Health:
         address: str,
         checks: Collection[Check] = (),
     ) -> None:
-        self._checks = checks
+        self._checks = list(checks)
         self.standing_by = False  # Another gateway has the platforms, so their silence is no fault.
         self._database = database
         self._platforms = platforms
         self._address = address
         self._given_up: dict[str, str] = {}  # Why, by platform.
+
+    def add_check(self, check: Check) -> None:
+        self._checks.append(check)
 
     def note_given_up(self, platform: str, reason: str) -> None:
         self._given_up[platform] = reason
