@@ -227,7 +227,7 @@ def _build_frontend(services: Services, turns: TurnQueue, *checks: Check) -> Fro
         turns,
         settings.limits.messages_per_hour,
     )
-    retrier = Retrier(database, platforms, intake, turns)
+    retrier = Retrier(database, clock, platforms, intake, turns)
     reminders = ReminderScheduler(database, clock, platforms, turns, services.delivery, retrier)
     check_chats = partial(stuck_chats, database, platforms, settings.health.max_wait_seconds)
     health = Health(database, platforms.values(), settings.health.listen, [check_chats, *checks])

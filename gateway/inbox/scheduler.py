@@ -36,12 +36,15 @@ class ReminderScheduler:
         self._retrier = retrier
 
     async def run(self) -> None:
-        while True:
-            try:
-                await self.poll()
-            except Exception:
-                log.exception("Looking for reminders failed.")
-            await asyncio.sleep(_POLL_SECONDS)
+        try:
+            while True:
+                try:
+                    await self.poll()
+                except Exception:
+                    log.exception("Looking for reminders failed.")
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            await self._retrier.cancel()
 
     async def poll(self) -> None:
         await self._retrier.retry_marked()

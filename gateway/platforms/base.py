@@ -101,11 +101,13 @@ class Platform(ABC):
         A failure is raised as `TryLater` or `Undeliverable`.
         """
 
-    async def replay(self, update: Json, host: Host) -> None:  # noqa: B027
+    async def replay(self, update: Json, host: Host) -> None:
         """Hand over again the `data` of an update that this adapter has set aside.
 
-        A failure is raised, and nothing is set aside anew.
+        It is called beside `listen`, which may not have connected yet. A failure is raised, and
+        nothing is set aside anew.
         """
+        raise Refusal("this platform cannot take in an update again")
 
     async def identify(self) -> str:
         """Check the token, and return the bot's name."""

@@ -4,6 +4,7 @@ A 404 may mean that this call will never work, or that a proxy answers every cal
 difference shows in a probe: a trivial call that a working platform always answers.
 """
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -15,6 +16,8 @@ from gateway.runtime.retries import describe
 
 log = logging.getLogger(__name__)
 
+CALL_TIMEOUT = 60  # For a whole call, however its answer trickles in. A file has longer.
+_MIN_BYTES_PER_SECOND = 20_000
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_EARLY, HTTPStatus.TOO_MANY_REQUESTS)
 
 
@@ -40,11 +43,15 @@ class OutageCheck:
         self._is_down = False  # The probe has failed, and nothing has worked since.
 
     @asynccontextmanager
-    async def sorting(self) -> AsyncIterator[None]:
-        """Wrap one call. An ambiguous or unforeseen failure is a refusal if the probe works."""
+    async def sorting(self, file_size: int = 0) -> AsyncIterator[None]:
+        """Wrap one call, which moves a file of that many bytes, and end it if it hangs.
+
+        An ambiguous or unforeseen failure is a refusal if the probe works.
+        """
         began_in_outage = self._is_down
         try:
-            yield
+            async with _deadline(CALL_TIMEOUT + file_size / _MIN_BYTES_PER_SECOND):
+                yield
         except Exception as failure:
             if not isinstance(failure, TryLater | Undeliverable):
                 log.exception("A call to a platform failed in an unforeseen way.")
@@ -59,10 +66,20 @@ class OutageCheck:
     async def _require_platform(self) -> None:
         """Raise `TryLater` unless the probe works."""
         try:
-            await self._probe()
+            async with _deadline(CALL_TIMEOUT):
+                await self._probe()
         except Exception as outage:
             self._is_down = True
             if isinstance(outage, TryLater):
                 raise
             raise TryLater(describe(outage)) from outage
         self._is_down = False
+
+
+@asynccontextmanager
+async def _deadline(seconds: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError as hang:
+        raise TryLater(f"a call has not ended in {seconds:.0f} s") from hang

@@ -132,8 +132,7 @@ class Discord(Platform):
         await self._relay.run()
 
     async def replay(self, update: Json, host: Host) -> None:
-        if not self.logged_in.is_set():
-            await self.identify()
+        await self.logged_in.wait()
         await replay(update["event"], update["data"], self.client, host)
 
     async def _probe(self) -> None:
@@ -141,10 +140,10 @@ class Discord(Platform):
             await self.client.fetch_self()
 
     @asynccontextmanager
-    async def _api_call(self) -> AsyncIterator[None]:
+    async def _api_call(self, file_size: int = 0) -> AsyncIterator[None]:
         """Wait until the client has logged in, and sort any failure of the block."""
         await self.logged_in.wait()
-        async with self._outages.sorting():
+        async with self._outages.sorting(file_size):
             with translate_errors():
                 yield
 
@@ -161,7 +160,7 @@ class Discord(Platform):
     async def send(self, chat_id: str, part: Part) -> str:
         """Send a part as the answer to an interaction, as a reply, or failing those on its own."""
         reply_to = part.reply_to or ""
-        async with self._api_call():
+        async with self._api_call(len(part.data or b"")):
             channel = self._channel(chat_id)
             if reply_to.startswith(INTERACTION_PREFIX):
                 with suppress(discord.HTTPException):  # Its token lasts 15 minutes.
@@ -194,7 +193,7 @@ class Discord(Platform):
             await self._channel(chat_id).get_partial_message(int(message_id)).delete()
 
     async def download(self, attachment: Attachment) -> bytes:
-        async with self._api_call():
+        async with self._api_call(attachment.size or self.largest_upload):
             return await self.client.http.get_from_cdn(attachment.place)
 
     async def typing(self, chat_id: str) -> None:

@@ -23,9 +23,26 @@ logging.getLogger("discord.shard").addFilter(name_the_cause)
 
 GAP = "GAP"  # In place of an event: a new session has begun, so messages may have been missed.
 GUILD_READY_TIMEOUT = 1  # The servers count as known once none has been announced for this long.
+MAX_PAUSE = 30  # The library waits out a rate limit of up to this long, and raises a longer one.
 _TEXT_OPTION = 3  # Discord's type for a slash command's argument that is a string.
 
 Parser = Callable[[Any], None]
+
+
+class _GlobalLimitOver(asyncio.Event):
+    """The library's sign that no global rate limit is in force, changed to come back by itself.
+
+    The call that meets such a limit clears it, waits, and sets it. If that call is cancelled
+    meanwhile, every later one would wait for ever.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.set()
+
+    def clear(self) -> None:
+        super().clear()
+        asyncio.get_running_loop().call_later(MAX_PAUSE, self.set)
 
 
 class Client(discord.Client):
@@ -41,7 +58,7 @@ class Client(discord.Client):
             allowed_mentions=discord.AllowedMentions.none(),
             max_messages=None,
             guild_ready_timeout=GUILD_READY_TIMEOUT,
-            max_ratelimit_timeout=30,
+            max_ratelimit_timeout=MAX_PAUSE,
             enable_debug_events=True,  # For the heartbeats' answers, which show that it is alive.
             **options,
         )
@@ -72,6 +89,7 @@ class Client(discord.Client):
     async def login(self, token: str) -> None:
         self.http.connector = RoutingConnector()  # It needs a running event loop.
         await super().login(token)
+        self.http._global_over = _GlobalLimitOver()
 
     async def setup_hook(self) -> None:
         """Ask for the text of other people's messages only if the application may have it."""

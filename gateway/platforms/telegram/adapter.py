@@ -63,9 +63,9 @@ class Telegram(Platform):
         await hand_over(update, self._bot, host)
 
     @asynccontextmanager
-    async def _api_call(self) -> AsyncIterator[None]:
+    async def _api_call(self, file_size: int = 0) -> AsyncIterator[None]:
         """Hold one of the slots for calls, and sort any failure."""
-        async with self._slots, self._outages.sorting():
+        async with self._slots, self._outages.sorting(file_size):
             with translate_errors():
                 yield
 
@@ -86,7 +86,7 @@ class Telegram(Platform):
             options["reply_parameters"] = quoted
         if rows := lay_out(part.buttons, _BUTTON_LIMITS):
             options["reply_markup"] = _keyboard(rows)
-        async with self._api_call():
+        async with self._api_call(len(part.data or b"")):
             if part.data is None:
                 sent = await self._bot.call("sendMessage", **_content(part), **options)
             else:
@@ -117,7 +117,7 @@ class Telegram(Platform):
             await self._bot.delete_message(_target(chat_id)["chat_id"], int(message_id))
 
     async def download(self, attachment: Attachment) -> bytes:
-        async with self._api_call():
+        async with self._api_call(attachment.size or self.largest_upload):
             file = await self._bot.get_file(attachment.place)
             data = await file.download_as_bytearray()
         return bytes(data)

@@ -1,6 +1,7 @@
 """The library's errors in the gateway's terms."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -13,6 +14,9 @@ from gateway.platforms.base import Moved, TryLater, Undeliverable
 from gateway.platforms.outages import sort_status
 
 os.environ.setdefault("PTB_TIMEDELTA", "1")  # The library warns unless durations are opted into.
+
+# A refusal may quote part of the reply, such as a link. Its reason goes to the log.
+_QUOTATION = re.compile(r"""(?<!\w)['"].*['"](?!\w)""", re.DOTALL)
 
 
 class BadToken(ThreadkeepError, TryLater):
@@ -51,7 +55,7 @@ def translate_errors() -> Iterator[None]:
         raise Moved(str(migration.new_chat_id)) from migration
     except (error.BadRequest, error.Forbidden) as refusal:
         if "message is not modified" not in refusal.message.lower():
-            raise Undeliverable(refusal) from refusal
+            raise Undeliverable(_QUOTATION.sub("…", refusal.message)) from refusal
     except error.TelegramError as problem:
         if isinstance(problem.__cause__, UnicodeEncodeError):  # Its message quotes the text.
             raise Undeliverable("it holds text that is not valid Unicode") from None

@@ -1,12 +1,10 @@
 """No one event or failed backfill stops Discord's intake, and health says when something does."""
 
 import asyncio
-import json
 
 import pytest
 from aiohttp import web
 
-from gateway.platforms.discord.adapter import Discord
 from gateway.runtime.restarts import STABLE_SECONDS
 from tests.fakes.discord import (
     BOT,
@@ -19,11 +17,11 @@ from tests.fakes.discord import (
     rate_limit,
 )
 from tests.fakes.server import until
-from tests.support import query
+from tests.gateway.platforms.notices import NOTICE
+from tests.support import query, threadkeep
 
 MENTION = f"<@{BOT['id']}>"
 SECRET = "my diagnosis"
-NOTICE = "I could not read that message."
 BROKEN = {"attachments": [{"id": SECRET}]}
 OTHER = 2003
 BY_ROLE = {"discord": {"allowed_roles": [ROLE]}}
@@ -67,20 +65,21 @@ async def test_unreadable_events_are_set_aside_live_and_in_history(home, discord
     assert discord.identified == 2 and "diagnosis" not in log()
 
 
-async def test_a_message_is_replayed_with_its_place_and_roles_without_a_connection(
-    home, discord, running, monkeypatch, clock
+async def test_a_retry_at_the_start_keeps_place_and_roles_and_costs_no_second_login(
+    home, discord, running, monkeypatch
 ):
-    async with running(access=BY_ROLE) as gateway:
-        with monkeypatch.context() as bug:
-            bug.setattr("gateway.platforms.discord.messages._attachments", lambda m: 1 / 0)
+    with monkeypatch.context() as bug:
+        bug.setattr("gateway.platforms.discord.messages._attachments", lambda m: 1 / 0)
+        async with running(access=BY_ROLE):
             said = {"user": 7, "in_guild": THREAD, "member": member(ROLE)}
             assert await discord.ask(f"{MENTION} hello", **said) == NOTICE
-        [[stored]] = query(home, "SELECT item FROM set_aside")
-        platform = Discord(gateway.services.config.settings.discord, clock)
-        await platform.replay(json.loads(stored), gateway.intake)
-        await platform.close()
-        await until(lambda: discord.texts == [NOTICE, "re: hello"])
-    assert discord.sent[-1]["channel"] == THREAD
+    discord.history.clear()  # Otherwise it would be read back as well.
+    await threadkeep("queue", "retry", "--all")
+    logins = intercept(discord, "/users/@me GET", lambda: None)
+    async with running(access=BY_ROLE):
+        await until(lambda: len(discord.sent) == 2 and not query(home, "SELECT * FROM set_aside"))
+    assert discord.texts == [NOTICE, "re: hello"] and discord.sent[-1]["channel"] == THREAD
+    assert len(logins) == 1
 
 
 async def test_a_rate_limit_on_opening_private_chats_stops_nothing_and_loses_nothing(

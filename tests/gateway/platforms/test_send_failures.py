@@ -123,6 +123,48 @@ async def test_hanging_sends_do_not_delay_another_chat(rig):
     assert rig.fake.texts == [SECRET]
 
 
+async def test_a_send_that_hangs_ends_and_can_be_repeated(rig, monkeypatch):
+    rig.on_send = asyncio.Event().wait
+    with monkeypatch.context() as hurry:
+        hurry.setattr("gateway.platforms.outages.CALL_TIMEOUT", 0.05)
+        with pytest.raises(TryLater, match="has not ended"):
+            await rig.platform.send("1", PART)
+    rig.on_send = None
+    await rig.platform.send("1", PART)
+    assert rig.fake.texts == [SECRET]
+
+
+async def test_a_file_has_longer_than_a_text(rig, monkeypatch):
+    monkeypatch.setattr("gateway.platforms.outages.CALL_TIMEOUT", 0)
+    assert await rig.platform.send("1", Part("a.bin", data=bytes(600_000), key="1"))
+    assert await failure_of(rig.platform.send("1", PART)) is TryLater
+
+
+async def test_a_call_that_is_cancelled_in_discords_global_limit_blocks_no_later_one(
+    discord, monkeypatch, log
+):
+    async def limit():
+        body = {"message": "You are being rate limited.", "retry_after": 20, "global": True}
+        return fake_discord.reply(body, 429, Via="1.1 google")
+
+    monkeypatch.setattr("gateway.platforms.discord.client.MAX_PAUSE", 0.05)
+    async with open_discord(discord) as rig:
+        await rig.platform.identify()
+        rig.on_other = limit
+        async with background_tasks(rig.platform.typing("2")):
+            await until(lambda: "Global rate limit" in log())
+        await rig.platform.send("1", PART)
+    assert discord.texts == [SECRET]
+
+
+async def test_what_telegram_quotes_in_a_refusal_is_left_out(telegram):
+    reason = f"Bad Request: entity URL 'http://{SECRET}' is invalid: can't find its host"
+    telegram.faults["sendMessage"] = [fake_telegram.Refusal(400, reason)]
+    async with open_telegram(telegram) as rig:
+        with pytest.raises(Undeliverable, match="url … is invalid: can't find its host"):
+            await rig.platform.send("1", PART)
+
+
 async def test_hanging_downloads_delay_no_reply_and_no_other_download(telegram):
     hanging = []
 

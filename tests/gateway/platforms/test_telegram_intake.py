@@ -11,12 +11,13 @@ from aiohttp import web
 from sqlalchemy.exc import OperationalError
 
 from gateway.runtime.restarts import STABLE_SECONDS
+from gateway.store import set_aside
 from tests.fakes.server import until
 from tests.fakes.telegram import USER, Refusal
-from tests.support import free_port, query
+from tests.gateway.platforms.notices import NOTICE
+from tests.support import free_port, query, threadkeep
 
 SECRET = "my diagnosis"
-NOTICE = "I could not read that message."
 GROUP = -100
 BROKEN = {"photo": [{"width": SECRET}]}
 
@@ -88,19 +89,35 @@ async def test_unreadable_updates_are_set_aside_and_their_batch_is_answered(
     assert "An update from telegram failed" in log() and "diagnosis" not in log()
 
 
-async def test_an_update_that_our_own_code_fails_on_can_be_replayed(
+async def test_the_command_line_retries_an_update_which_stays_until_that_works(
     home, telegram, running, monkeypatch, log
 ):
+    monkeypatch.setattr("gateway.inbox.scheduler._POLL_SECONDS", 0.02)
     async with running():
         with monkeypatch.context() as bug:
             bug.setattr("gateway.platforms.telegram.updates._attachments", lambda m: int(m.text))
             assert await telegram.ask(f"@keep_bot {SECRET}", chat=GROUP) == NOTICE
-    [[stored]] = query(home, "SELECT item FROM set_aside")
-    async with running() as gateway:
-        for _ in range(2):
-            await gateway.platforms[0].replay(json.loads(stored), gateway.intake)
-        await gateway.intake.idle()
+            await threadkeep("queue", "retry", "1")
+            await until(lambda: query(home, "SELECT retry, attempts FROM set_aside") == [(0, 3)])
+        assert "1 item will be retried" in (await threadkeep("queue", "retry", "1")).out
+        await until(lambda: len(telegram.sent) == 2 and not query(home, "SELECT * FROM set_aside"))
     assert telegram.texts == [NOTICE, f"re: {SECRET}"] and "diagnosis" not in log()
+
+
+async def test_a_replay_that_hangs_holds_up_no_poll_and_is_taken_up_at_the_next_start(
+    home, telegram, running, monkeypatch
+):
+    async with running() as gateway:
+        with monkeypatch.context() as bug:
+            bug.setattr("gateway.platforms.telegram.updates._attachments", lambda m: 1 / 0)
+            assert await telegram.ask("hello") == NOTICE
+        telegram.faults["getMe"] = [asyncio.Event().wait]
+        await set_aside.ask_for_retry(gateway.services.database, [1])
+        await gateway.frontend.reminders.poll()
+        await until(lambda: not telegram.faults["getMe"])
+        assert query(home, "SELECT retry FROM set_aside") == [(1,)]
+    async with running():
+        await until(lambda: telegram.texts == [NOTICE, "re: hello"])
 
 
 async def test_a_webhook_acknowledges_an_unreadable_update(telegram, hooked, log):
