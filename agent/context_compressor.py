@@ -136,7 +136,8 @@ class ContextCompressor(ContextEngine):
         """
         messages = await asyncio.to_thread(lambda: clip_oversized(repair(job.messages), job))
         was_clipped = bool(clipping_notices(job.messages, messages))
-        if was_clipped and job.total(messages) < job.budget.target:
+        clipped_tokens = await asyncio.to_thread(job.total, messages)
+        if was_clipped and clipped_tokens < job.budget.target:
             return EngineResult(await self._finish(messages, job))
 
         plan = await asyncio.to_thread(self._plan, messages, job)
@@ -154,7 +155,7 @@ class ContextCompressor(ContextEngine):
 
         if not job.must_shrink:
             return EngineResult(failure, failure=failure)
-        if was_clipped and job.total(messages) <= job.budget.limit:
+        if was_clipped and clipped_tokens <= job.budget.limit:
             return EngineResult(await self._finish(messages, job), failure=failure)
         messages = await asyncio.to_thread(assemble, plan, await self._digest(plan, job), job)
         outcome = await self._finish(messages, job, NOTICE.format(failure.reason))
@@ -199,8 +200,8 @@ class ContextCompressor(ContextEngine):
     async def _finish(self, messages: list[Message], job: CompactionJob, *notices: str) -> Outcome:
         """Make the new list fit. It counts as a compaction only if it is smaller than the old."""
         messages = await asyncio.to_thread(fit, messages, job, self._policy.min_tail_user_messages)
-        tokens_after = job.total(messages)
-        if tokens_after >= job.total(job.messages):
+        tokens_after = await asyncio.to_thread(job.total, messages)
+        if tokens_after >= await asyncio.to_thread(job.total, job.messages):
             return Skipped("the conversation is already as short as compaction can make it")
         notices += clipping_notices(job.messages, messages)
         return Compacted(unbind_reasoning(messages), job.tokens, tokens_after, notices)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
+from typing import TypeVar
 
 from agent.compaction.fit import excerpt
 from agent.compaction.prune import shortened_copy
@@ -31,8 +32,9 @@ from agent.events import (
 from agent.history.images import without_images
 from agent.history.reasoning import strip_reasoning
 from agent.history.repair import repair, unanswered_calls
-from agent.messages import ToolCall, calls_of, is_checkpoint, text_of
+from agent.messages import Json, ToolCall, calls_of, is_checkpoint, text_of
 from agent.nudges import nudge_for, without_failed_call, words_beside_failed_call
+from agent.offload import offload
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.wire import Reply, Usage
 from agent.session.loop_guard import LoopGuard
@@ -40,6 +42,8 @@ from agent.session.transcript import Transcript
 from agent.tools.registry import Tool, ToolResult, page_size
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _PAGE_FOOTER = 200  # Characters that a tool may add to a full page.
 _MAX_RECOVERIES = 6
@@ -165,13 +169,17 @@ class LoopAgent:
                         reply = event
                     else:
                         yield event
-            nudge = nudge_for(reply, self.context.schemas)
+            nudge = await self._read(reply, nudge_for)
             if is_last_try or not nudge:
                 break
-            words = words_beside_failed_call(reply, self.context.schemas)
+            words = await self._read(reply, words_beside_failed_call)
             yield Said(words) if words else TextWithdrawn()
             await self._transcript.append(*nudge)
-        yield without_failed_call(reply, self.context.schemas)
+        yield await self._read(reply, without_failed_call)
+
+    async def _read(self, reply: Reply, reader: Callable[[Reply, Sequence[Json]], T]) -> T:
+        """Search a reply's text, which may be very long, for calls to the tools on offer."""
+        return await offload(len(reply.text), reader, reply, self.context.schemas)
 
     async def _ask_model(self) -> AsyncGenerator[Event | Reply, None]:
         """One model call, with the compactions and repairs that it takes to get a reply."""
@@ -265,7 +273,7 @@ class LoopAgent:
     async def _store_result(self, call: ToolCall, result: ToolResult) -> None:
         """Store a result whole. The view gets only the two ends of one that is over a page."""
         self._loop_guard.note_call(call, result.text)
-        message = result.to_message(call)
+        message = await offload(len(result.text), result.to_message, call)
         text = text_of(message)
         size = page_size(self.context.options.model.limits.window)
         if len(text) <= size + _PAGE_FOOTER:

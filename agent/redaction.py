@@ -1,29 +1,31 @@
 """Keep secrets out of logs, chats and summaries."""
 
-import re
+import regex  # Unlike `re`, it releases the GIL while it searches.
 
 MASK = "[REDACTED]"
 # Local servers take placeholder keys such as "ollama", which are ordinary words.
 _MIN_SECRET_CHARS = 8
 
-# Secrets that are recognised by their own form.
-_LOOKS_SECRET = re.compile(
+# Secrets that are recognised by their own form. The search for one's end stops at the start of
+# the next, so that a text of nothing but starts is read once.
+_LOOKS_SECRET = regex.compile(
     r"""
-      -----BEGIN[ A-Z]{0,20}PRIVATE\ KEY-----[\s\S]{0,8000}?-----END[ A-Z]{0,20}PRIVATE\ KEY-----
+      -----BEGIN[ A-Z]{0,20}PRIVATE\ KEY----- [\s\S]{0,8000}?
+      (?: -----END[ A-Z]{0,20}PRIVATE\ KEY----- | (?=-----BEGIN) )
     | (?<![A-Za-z0-9]) (?:
           (?:sk|xai|xox[abprs]|glpat)-[\w-]{16,}
         | (?:gh[pousr]|github_pat|hf|gsk|[sr]k_(?:live|test))_[A-Za-z0-9_]{20,}
         | AKIA[0-9A-Z]{16}
         | AIza[\w-]{35}
-        | eyJ[\w-]{8,2000}\.[\w-]{8,4000}\.[\w-]{8,}
+        | eyJ(?:(?![_-]eyJ)[\w-]){8,2000}+\.[\w-]{8,4000}+\.[\w-]{8,}
         | [MNO][\w-]{23,27}\.[\w-]{6}\.[\w-]{27,}  # Discord
       )
     | (?<!\d) \d{6,12}:[\w-]{35}(?![\w-])  # Telegram
     """,
-    re.VERBOSE | re.ASCII,
+    regex.VERBOSE | regex.ASCII,
 )
 # Secrets that are recognised by what precedes them. That is group 1, which stays.
-_NAMED_SECRET = re.compile(
+_NAMED_SECRET = regex.compile(
     r"""(
           (?:password|passwd|secret|secret[_-]access[_-]key|api[_-]?key|token)
           ["']?[ ]?(?:[:=]|is(?=[ ]\S{0,40}\d))[ ]?["']?
@@ -32,7 +34,7 @@ _NAMED_SECRET = re.compile(
         )
         [^\s"'@,;()]{6,}
     """,
-    re.VERBOSE | re.IGNORECASE,
+    regex.VERBOSE | regex.IGNORECASE,
 )
 
 _SECRET_ALPHABET = "".join(map(chr, range(33, 127)))

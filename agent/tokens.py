@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from agent.messages import Json, Message, calls_of, text_of
+from agent.tokenizer_process import TokenizerProcess
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +30,11 @@ _SCRIPT_COSTS = [
     (re.compile("[\u0370-\u06ff\u0900-\u0e7f]+"), 0.4),  # Greek to Arabic, Indic, Thai
     (re.compile("[\U00010000-\U0010ffff]+"), 2.0),  # Emoji and rare scripts
 ]
+_MAX_SAMPLE_CHARS = 20_000
+_SAMPLE_RUN = 100  # A sample is made of runs of this many characters, evenly spread.
 
-_ENCODING = "o200k_base"
 _CACHE_FILE = "fb374d419588a4632f3f557e76b4b70aebbca790"  # tiktoken's name for the vocabulary.
 _CACHE_BYTES = 3_613_922
-# tiktoken panics on very long runs of spaces and crawls on runs of letters.
-_MAX_SLICE_CHARS = 2_000
 _LOAD_TIMEOUT = 15
 
 
@@ -47,13 +47,27 @@ def estimate_tokens_rough(text: str) -> int:
     ascii_part = text.encode("ascii", "ignore")
     symbols = len(ascii_part.translate(None, _PLAIN))
     tokens = (len(ascii_part) - symbols) * _PLAIN_COST + symbols * _SYMBOL_COST
-    others = len(text) - len(ascii_part)
+    if others := len(text) - len(ascii_part):
+        tokens += _cost_beyond_ascii(text, others)
+    return math.ceil(tokens)
+
+
+def _cost_beyond_ascii(text: str, others: int) -> float:
+    """The tokens of a text's `others` characters that are not ASCII. A long text is sampled."""
+    sample = text
+    sampled = others
+    if len(text) > _MAX_SAMPLE_CHARS:
+        starts = range(0, len(text), len(text) * _SAMPLE_RUN // _MAX_SAMPLE_CHARS)
+        sample = "".join(text[start : start + _SAMPLE_RUN] for start in starts)
+        sampled = len(sample) - len(sample.encode("ascii", "ignore"))
+    tokens = 0.0
+    unlisted = sampled
     for script, cost in _SCRIPT_COSTS:
-        if others:
-            found = sum(map(len, script.findall(text)))
+        if unlisted:
+            found = sum(map(len, script.findall(sample)))
             tokens += found * cost
-            others -= found
-    return math.ceil(tokens + others)
+            unlisted -= found
+    return (tokens + unlisted) * (others / sampled) if sampled else others
 
 
 def count_message(message: Message, count: CountText = estimate_tokens_rough) -> int:
@@ -94,26 +108,31 @@ class Tokenizer:
         The first call starts loading the vocabulary. If that is on disk, this waits for it. The
         function that is returned blocks, so call it in a thread.
         """
-        if self._loader is None:
+        loader = self._loader
+        if loader is None:
             # tiktoken downloads without a timeout; a daemon thread cannot hold up the exit.
-            self._loader = threading.Thread(target=self._load, name="tiktoken", daemon=True)
-            self._loader.start()
-        if self._loader.is_alive() and _vocabulary_is_cached():
-            await asyncio.to_thread(self._loader.join, _LOAD_TIMEOUT)
+            loader = self._loader = threading.Thread(target=self._load, daemon=True)
+            loader.start()
+        if loader.is_alive() and _vocabulary_is_cached():
+            await asyncio.to_thread(loader.join, _LOAD_TIMEOUT)
         return self.count
 
     def _load(self) -> None:
-        import tiktoken
-
         try:
-            encode = tiktoken.get_encoding(_ENCODING).encode_ordinary
-        except (OSError, ValueError) as error:
-            log.info("No tiktoken vocabulary (%s); estimating instead.", type(error).__name__)
+            process = TokenizerProcess()
+        except OSError:
+            log.info("No tiktoken vocabulary; estimating instead.")
             return
 
         def count(text: str) -> int:
-            starts = range(0, len(text), _MAX_SLICE_CHARS)
-            return sum(len(encode(text[start : start + _MAX_SLICE_CHARS])) for start in starts)
+            try:
+                return process.count(text)
+            except OSError:
+                if self.count is count:
+                    log.warning("The tokenizer's process has ended. Another will be started.")
+                    self.count = estimate_tokens_rough
+                    self._loader = None
+                return estimate_tokens_rough(text)
 
         self.count = count
 

@@ -230,7 +230,8 @@ def _build_frontend(services: Services, turns: TurnQueue, *checks: Check) -> Fro
     retrier = Retrier(database, clock, platforms, intake, turns)
     reminders = ReminderScheduler(database, clock, platforms, turns, services.delivery, retrier)
     check_chats = partial(stuck_chats, database, platforms, settings.health.max_wait_seconds)
-    health = Health(database, platforms.values(), settings.health.listen, [check_chats, *checks])
+    checks = [check_chats, services.models.problems, *checks]
+    health = Health(database, platforms.values(), settings.health.listen, checks)
     supervisor = PlatformSupervisor(platforms.values(), intake, health, database, clock)
     return Frontend(intake, reminders, health, supervisor)
 
@@ -340,7 +341,7 @@ async def open_worker(
             platforms,
             dispatcher,
             conversations,
-            Health(database, [], config.settings.health.listen),
+            Health(database, [], config.settings.health.listen, [services.models.problems]),
         )
         async with _running_turns(services, dispatcher):
             yield worker.serve

@@ -1,14 +1,16 @@
 """Phase 3: have a model write the summary, or bring the previous one up to date."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+
+import regex  # Unlike `re`, it releases the GIL while it searches.
 
 from agent.compaction import prompts
 from agent.compaction.boundaries import Plan
 from agent.compaction.job import CompactionJob
 from agent.messages import Message, full_text, note
+from agent.offload import offload
 from agent.providers.errors import OUTAGES, ErrorKind, ProviderError
 from agent.providers.inline_thinking import blank_code
 from agent.providers.model import Model
@@ -17,9 +19,9 @@ from agent.providers.tuning import HIGH_EFFORTS
 from agent.providers.wire import Reply, Request
 from agent.redaction import redact
 
-_HEADING = re.compile(r"^\s*(#{1,4} |\*\*)\S", re.MULTILINE)
-_ACTIVE_TASK = re.compile(r"^## Active Task\b.*?(?=^## |\Z)", re.MULTILINE | re.DOTALL)
-_TRANSCRIPT_TAG = re.compile(r"^<transcript>$", re.MULTILINE)
+_HEADING = regex.compile(r"^[ \t]*+(#{1,4} |\*\*)\S", regex.MULTILINE)
+_ACTIVE_TASK = regex.compile(r"^## Active Task\b.*?(?=^## |\Z)", regex.MULTILINE | regex.DOTALL)
+_TRANSCRIPT_TAG = regex.compile(r"^<transcript>$", regex.MULTILINE)
 # Lines that tell nothing of a conversation: those of the blank form, and the tags round the notes.
 _FORM_LINES = {*prompts.SECTIONS.splitlines(), "<earlier-notes>", "</earlier-notes>"}
 _ASK_FOR_PARAGRAPH = (
@@ -90,6 +92,21 @@ class Summariser:
         """
         if job.live is None or self.separate or not plan.middle:
             return None
+        prepared = await asyncio.to_thread(self._add_instruction, job.live, plan, job)
+        if prepared is None:
+            return None
+        attempt, request = prepared
+        try:
+            return await attempt.ask(request)
+        except SummaryFailed as failure:
+            if failure.outage:
+                raise
+            return None
+
+    def _add_instruction(
+        self, live: Request, plan: Plan, job: CompactionJob
+    ) -> "tuple[_Attempt, Request] | None":
+        """The live request with the instruction at its end, or None if the answer would not fit."""
         tokens = job.budget.summary_tokens(
             job.size_of_all(job.messages) - job.size_of_all(plan.tail)
         )
@@ -102,13 +119,7 @@ class Summariser:
         instruction = note("user", attempt.instruction(*parts))
         if job.tokens + job.size(instruction) + attempt.max_tokens > job.budget.limit:
             return None
-        messages = [*job.live.messages, instruction]
-        try:
-            return await attempt.ask(replace(job.live, messages=messages, compact_at=None))
-        except SummaryFailed as failure:
-            if failure.outage:
-                raise
-            return None
+        return attempt, replace(live, messages=[*live.messages, instruction], compact_at=None)
 
     async def summarise(self, span: Sequence[Message], previous: str, job: CompactionJob) -> str:
         """Summarise `span` in requests of its own, as an update to the `previous` summary.
@@ -118,7 +129,8 @@ class Summariser:
         fault. If neither applies, or the retry fails too, this raises `SummaryFailed`.
         """
         text = await asyncio.to_thread(lambda: redact("\n\n".join(map(render_message, span))))
-        tokens = job.budget.summary_tokens(job.tokens_of(text) + job.tokens_of(previous))
+        source = await asyncio.to_thread(lambda: job.tokens_of(text) + job.tokens_of(previous))
+        tokens = job.budget.summary_tokens(source)
         # The budget knows if the main model has turned out to hold less than it claimed.
         on_main = _Attempt(self, self.main, job.budget.limit, job, tokens)
         if self.separate:
@@ -184,8 +196,7 @@ class _Attempt:
         Each call gets the notes so far and the next chunk, and answers with the new notes.
         """
         while True:
-            room = self._chunk_room(notes)
-            chunk = await asyncio.to_thread(self._next_chunk, text, room)
+            chunk = await asyncio.to_thread(self._next_chunk, text, notes)
             try:
                 notes = await self.ask(self._build_request(chunk, notes), chunk)
             except _RequestCopied:
@@ -204,8 +215,9 @@ class _Attempt:
             raise SummaryFailed(f"{self.model.name}'s window is too small to summarise in")
         return room // 2 if self.cautious else room
 
-    def _next_chunk(self, text: str, room: int) -> str:
-        """The start of the text that fits in `room`, cut at a blank line where there is one."""
+    def _next_chunk(self, text: str, notes: str) -> str:
+        """The start of the text that fits beside the notes, cut at a blank line if there is one."""
+        room = self._chunk_room(notes)
         chunk = text[: room * 8]
         while (tokens := self.job.tokens_of(chunk)) > room:
             end = int(len(chunk) * room / tokens)
@@ -240,9 +252,10 @@ class _Attempt:
     async def ask(self, request: Request, chunk: str = "") -> str:
         request = replace(request, max_tokens=self.max_tokens, retry_seconds=_RETRY_TIMEOUT)
         try:
-            return self._accept(await self.summariser.ask(self.model, request), chunk)
+            reply = await self.summariser.ask(self.model, request)
         except ProviderError as error:
             raise SummaryFailed(error) from error
+        return await offload(len(reply.text), self._accept, reply, chunk)
 
     def _accept(self, reply: Reply, chunk: str) -> str:
         """Return the summary in a reply, or raise `SummaryFailed` if it holds none.

@@ -1,5 +1,6 @@
 """The lossless engine: a tree of summaries, from which every original can be reached."""
 
+import asyncio
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -59,11 +60,15 @@ class LosslessEngine(ContextCompressor):
             text = _EMPTY_SECTION.sub("", f"{notes}\n")
             return await self._tree.add_node(replace(node, text=text.strip() or "(no notes)"))
 
+        async def are_too_large(nodes: list[Node]) -> bool:
+            return await asyncio.to_thread(job.tokens_of, _render(nodes)) > ceiling
+
         roots = await self._roots(plan, job)
-        for run in _split_into_runs(unsummarised + plan.middle, job):
+        runs = _split_into_runs(unsummarised + plan.middle, job)
+        for run in await asyncio.to_thread(list, runs):
             leaf = _new_leaf(roots, [m["id"] for m in run if "id" in m])
             roots.append(await add(leaf, run))
-            while merging := _next_merge(roots, job.tokens_of(_render(roots)) > ceiling):
+            while merging := _next_merge(roots, await are_too_large(roots)):
                 notes = [note("notes", child.text) for child in roots[merging]]
                 roots[merging] = [await add(_new_parent(roots[merging]), notes)]
         return {"body": _render(roots), "nodes": [node.id for node in roots]}
@@ -91,10 +96,14 @@ class LosslessEngine(ContextCompressor):
 def _split_into_runs(span: list[Message], job: CompactionJob) -> Iterator[list[Message]]:
     """Cut the span between rounds, into runs of at most a quarter of the room."""
     run: list[Message] = []
+    tokens = 0
     for group in rounds(span):
-        if run and job.size_of_all(run + group) > job.budget.room // _LEAVES_IN_A_WINDOW:
+        size = job.size_of_all(group)
+        if run and tokens + size > job.budget.room // _LEAVES_IN_A_WINDOW:
             yield run
             run = []
+            tokens = 0
+        tokens += size
         run += group
     if run:
         yield run

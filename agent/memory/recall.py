@@ -1,11 +1,13 @@
 """Automatic recall: quote compacted originals beside a message that clearly concerns them."""
 
+import asyncio
 import re
+from collections.abc import Sequence
 
 from agent.compaction.budget import Budget
 from agent.memory.passages import quote
 from agent.messages import Message, text_of
-from agent.session.transcript import SearchQuery, Transcript
+from agent.session.transcript import Passage, SearchQuery, Transcript
 from agent.tokens import TOKENIZER, count_message
 
 _OPENING = (
@@ -47,12 +49,15 @@ async def find_quotations(
     min_coverage = _MIN_QUESTION_COVERAGE if is_question else _MIN_STATEMENT_COVERAGE
     if found.coverage < min_coverage or found.rarity < _MIN_RARITY:
         return ""
-
-    seen = _collapse_spaces(" ".join(f"{text_of(m)} {m.get('recalled', '')}" for m in others))
-    unseen = [passage for passage in found.passages if _collapse_spaces(passage.text) not in seen]
-    if set(unseen).isdisjoint(found.passages[:3]):  # What matters is there already.
-        return ""
     tokens = min(int(_TOKENS_FOR_FULL_COVERAGE * found.coverage), _MAX_TOKENS, budget.room // 8)
+    return await asyncio.to_thread(_quote_unseen, found.passages, others, tokens)
+
+
+def _quote_unseen(ranked: Sequence[Passage], shown: list[Message], tokens: int) -> str:
+    seen = " ".join(_collapse_spaces(f"{text_of(m)} {m.get('recalled', '')}") for m in shown)
+    unseen = [passage for passage in ranked if _collapse_spaces(passage.text) not in seen]
+    if set(unseen).isdisjoint(ranked[:3]):  # What matters is there already.
+        return ""
     quoted = quote(unseen, tokens, TOKENIZER.count).replace("</quotations", "<quotations")
     return _OPENING + quoted + _CLOSING
 

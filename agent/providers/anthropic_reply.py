@@ -1,10 +1,13 @@
 """An Anthropic Messages reply as it builds up from events."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from agent.messages import Json, ProviderData, arguments_of, tool_call
 from agent.providers.endpoint import Endpoint
 from agent.providers.inline_calls import new_call_id
+from agent.providers.partial_object import PartialObject
+from agent.providers.reply_limits import SizeLimit
 from agent.providers.usage import as_count, read_dollars
 from agent.providers.wire import Reply, Stop, Usage, mend_arguments
 
@@ -20,11 +23,12 @@ _STOPS: dict[str, Stop] = {
 class ReplyBuilder:
     """A reply as it builds up from events. Blocks and their arguments are kept by index."""
 
-    blocks: dict[int, Json] = field(default_factory=dict)
-    arguments: dict[int, str] = field(default_factory=dict)
+    blocks: dict[int, PartialObject] = field(default_factory=dict)
+    arguments: dict[int, list[str]] = field(default_factory=dict)
     usage: Json = field(default_factory=dict)
     stop_reason: str | None = None
     explanation: str = ""
+    size: SizeLimit = field(default_factory=SizeLimit)
 
     def add(self, event: Json) -> str:
         """Take in an event, and return any text that it adds."""
@@ -32,10 +36,11 @@ class ReplyBuilder:
             case {"type": "message_start", "message": message}:
                 self._add_ending(message, message)
             case {"type": "content_block_start", "index": index, "content_block": block}:
-                self.blocks[index] = block
+                self.blocks[index] = PartialObject(block)
                 return str(block.get("text") or "")
             case {"type": "content_block_delta", "index": index, "delta": {"partial_json": piece}}:
-                self.arguments[index] = self.arguments.get(index, "") + (piece or "")
+                self.size.add(len(piece or ""))
+                self.arguments.setdefault(index, []).append(piece or "")
             case {"type": "content_block_delta", "delta": delta}:
                 return self._add_delta(event.get("index", 0), delta)
             case {"type": "message_delta", "delta": delta}:
@@ -43,14 +48,17 @@ class ReplyBuilder:
             case {"type": "message_stop"}:
                 self.stop_reason = self.stop_reason or "end_turn"
             case {"type": "message", "content": list(blocks)}:  # The server does not stream.
-                self.blocks = dict(enumerate(blocks))
+                self.blocks = dict(enumerate(map(PartialObject, blocks)))
                 self._add_ending(event, event)
         return ""
 
     def _add_delta(self, index: int, delta: Json) -> str:
         for key in delta.keys() & {"text", "thinking", "signature"}:
-            block = self.blocks.setdefault(index, {"type": "text" if key == "text" else "thinking"})
-            block[key] = (block.get(key) or "") + (delta[key] or "")
+            if index not in self.blocks:
+                kind = "text" if key == "text" else "thinking"
+                self.blocks[index] = PartialObject({"type": kind})
+            self.size.add(len(delta[key] or ""))
+            self.blocks[index].append(key, delta[key] or "")
         return str(delta.get("text") or "")
 
     def _add_ending(self, with_usage: Json, with_reason: Json) -> None:
@@ -62,11 +70,13 @@ class ReplyBuilder:
 
     def reply(self, endpoint: Endpoint) -> Reply:
         """The finished reply. Its prompt tokens include those that the cache read and wrote."""
+        blocks = {index: block.finish() for index, block in self.blocks.items()}
         calls = []
-        for index, block in self.blocks.items():
+        for index, block in blocks.items():
             if block["type"] == "tool_use":
                 block["id"] = block.get("id") or new_call_id()
-                arguments = mend_arguments(self.arguments.get(index) or block.get("input"))
+                streamed = "".join(self.arguments.get(index, []))
+                arguments = mend_arguments(streamed or block.get("input"))
                 calls.append(tool_call(block["id"], block["name"], arguments))
                 block["input"] = arguments_of(calls[-1]) or {}
         read = as_count(self.usage.get("cache_read_input_tokens"))
@@ -74,22 +84,23 @@ class ReplyBuilder:
         prompt = as_count(self.usage.get("input_tokens")) + read + written
         output = as_count(self.usage.get("output_tokens"))
         return Reply(
-            text="".join(block.get("text") or "" for block in self.blocks.values()),
+            text="".join(block.get("text") or "" for block in blocks.values()),
             calls=calls,
             stop=_STOPS.get(self.stop_reason or "", "end"),
             usage=Usage(prompt, output, read, written, read_dollars(self.usage)),
-            provider_data=self._provider_data(endpoint),
+            provider_data=self._provider_data(blocks.values(), endpoint),
             explanation=self.explanation,
         )
 
-    def _provider_data(self, endpoint: Endpoint) -> ProviderData | None:
+    @staticmethod
+    def _provider_data(blocks: Iterable[Json], endpoint: Endpoint) -> ProviderData | None:
         """The blocks to send back with this reply, or None if it has no thinking.
 
         They are exactly as they came, less any that the API would refuse to take back.
         """
         items = [
             block
-            for block in self.blocks.values()
+            for block in blocks
             if (block["type"] != "thinking" or block.get("signature"))
             and (block["type"] != "text" or (block.get("text") or "").strip())
         ]

@@ -9,6 +9,8 @@ from typing import Any
 from agent.messages import Json, ProviderData, ToolCall, tool_call
 from agent.providers.endpoint import Endpoint
 from agent.providers.inline_calls import new_call_id
+from agent.providers.partial_object import PartialObject
+from agent.providers.reply_limits import SizeLimit, check_call_count
 from agent.providers.usage import read_usage
 from agent.providers.wire import Reply, Stop, mend_arguments
 
@@ -17,6 +19,8 @@ _STOPS: dict[Stop, re.Pattern[str]] = {
     "refusal": re.compile("filter|safety|prohibited|recitation|blocklist|sensitive|refusal"),
 }
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
+_DETAIL_TEXTS = ("text", "summary")
+_MAX_PARSES = 100  # Of one call's unfinished arguments. Each reads them from the start.
 
 
 @dataclass
@@ -25,20 +29,37 @@ class _PartialToolCall:
 
     id: str
     name: str = ""
-    arguments: str = ""
+    pieces: list[str] = field(default_factory=list)  # Of its arguments. None is empty.
+    length: int = 0
+    parses_left: int = _MAX_PARSES
     extra_content: Json | None = None
 
-    def is_followed_by(self, call_id: str, name: str) -> bool:
+    @property
+    def arguments(self) -> str:
+        return "".join(self.pieces)
+
+    def is_followed_by(self, call_id: str, name: str, piece: str) -> bool:
         """Whether a piece with this call's index begins another call."""
-        return bool(name) and call_id != self.id and (bool(call_id) or self._is_whole())
+        if not name or call_id == self.id:
+            return False
+        may_open = piece.lstrip()[:1] in ("", "{")
+        return bool(call_id) or (may_open and self._is_whole())
 
     def add_arguments(self, piece: str) -> None:
         """Some servers send all of the arguments again, or `{}` before the real ones."""
-        replaces = self.arguments in (piece, "{}") and piece.startswith("{") and self._is_whole()
-        self.arguments = piece if replaces else self.arguments + piece
+        may_replace = piece.startswith("{") and self.length in (len(piece), len("{}"))
+        if may_replace and self.arguments in (piece, "{}") and self._is_whole():
+            self.pieces.clear()
+            self.length = 0
+        if piece:
+            self.pieces.append(piece)
+            self.length += len(piece)
 
     def _is_whole(self) -> bool:
-        return self.arguments.endswith("}") and _is_json(self.arguments)
+        if not (self.parses_left and self.pieces and self.pieces[-1].endswith("}")):
+            return False
+        self.parses_left -= 1
+        return _is_json(self.arguments)
 
     def finish(self) -> ToolCall:
         return tool_call(self.id, self.name or "unnamed", mend_arguments(self.arguments))
@@ -49,13 +70,14 @@ class ReplyBuilder:
     """A reply as it builds up from chunks."""
 
     texts: list[str] = field(default_factory=list)
-    reasoning: dict[str, str] = field(default_factory=dict)
-    details: list[Json] = field(default_factory=list)
+    reasoning: PartialObject = field(default_factory=PartialObject)
+    details: list[PartialObject] = field(default_factory=list)
     calls: list[_PartialToolCall] = field(default_factory=list)
     by_index: dict[Any, _PartialToolCall] = field(default_factory=dict)
     usage: Json = field(default_factory=dict)
     finish_reason: str = ""
     whole: Json = field(default_factory=dict)  # The message in one piece, if a chunk had it.
+    size: SizeLimit = field(default_factory=SizeLimit)
 
     def add(self, chunk: Json) -> str:
         """Take in a chunk, and return any text that it adds."""
@@ -72,7 +94,8 @@ class ReplyBuilder:
     def _add_delta(self, delta: Json) -> str:
         for name in _REASONING_FIELDS:
             if isinstance(delta.get(name), str) and delta[name]:
-                self.reasoning[name] = self.reasoning.get(name, "") + delta[name]
+                self.size.add(len(delta[name]))
+                self.reasoning.append(name, delta[name])
         for detail in _as_list(delta.get("reasoning_details")):
             self._add_detail(detail)
         for piece in _as_list(delta.get("tool_calls")):
@@ -80,6 +103,7 @@ class ReplyBuilder:
         if delta.get("function_call") and not delta.get("tool_calls"):
             self._add_call({"function": delta["function_call"]})
         text = _text_in(delta.get("content")) or _text_in(delta.get("refusal"))
+        self.size.add(len(text))
         self.texts.append(text)
         return text
 
@@ -88,14 +112,15 @@ class ReplyBuilder:
 
         OpenRouter streams one reasoning block in pieces, with its signature in the last.
         """
-        last = self.details[-1] if self.details else {}
+        last = self.details[-1].fields if self.details else {}
         same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        self.size.add(sum(len(detail.get(key) or "") for key in _DETAIL_TEXTS))
         if not (last and same) or last.get("signature") or "data" in detail:
-            self.details.append(detail)
+            self.details.append(PartialObject(detail))
             return
         for key, value in detail.items():
-            if value and key in ("text", "summary"):
-                last[key] = (last.get(key) or "") + value
+            if value and key in _DETAIL_TEXTS:
+                self.details[-1].append(key, value)
             elif value:
                 last[key] = value
 
@@ -114,11 +139,13 @@ class ReplyBuilder:
         call = self.by_index.get(index)
         if call is None and not name and index is None and self.calls:
             call = self.calls[-1]
-        if call is None or call.is_followed_by(call_id, name):
+        if call is None or call.is_followed_by(call_id, name, arguments):
+            check_call_count(len(self.calls) + 1)
             call = _PartialToolCall(call_id or new_call_id())
             self.by_index[index] = call
             self.calls.append(call)
         call.name = call.name or name
+        self.size.add(len(arguments))
         call.add_arguments(arguments)
         call.extra_content = piece.get("extra_content") or call.extra_content
 
@@ -139,13 +166,14 @@ class ReplyBuilder:
         """The calls, less any that is only a last piece which is empty or repeats the name."""
         previous = ""
         for call in self.calls:
-            if call.arguments or call.name not in ("", previous):
+            if call.pieces or call.name not in ("", previous):
                 yield call
             previous = call.name
 
     def _provider_data(self, endpoint: Endpoint) -> ProviderData | None:
         """The reasoning and call signatures to send back with this reply, if it has any."""
-        fields: Json = {"reasoning_details": self.details} if self.details else self.reasoning
+        details = [detail.finish() for detail in self.details]
+        fields: Json = {"reasoning_details": details} if details else self.reasoning.finish()
         extras = {c.id: {"extra_content": c.extra_content} for c in self.calls if c.extra_content}
         if not fields and not extras:
             return None
@@ -179,6 +207,6 @@ def _as_list(value: Any) -> list[Json]:
 def _is_json(text: str) -> bool:
     try:
         json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return False
     return True

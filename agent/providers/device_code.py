@@ -39,8 +39,8 @@ async def log_in(login: ChatGptLogin, say: Callable[[str], None], clock: Clock =
 
 async def _poll_for_grant(client: httpx.AsyncClient, device: Json, clock: Clock) -> Json:
     """Ask at intervals whether the code has been entered, and return the grant once it has."""
-    deadline = clock.now() + _CODE_TTL
-    while clock.now() < deadline:
+    deadline = clock.monotonic() + _CODE_TTL
+    while clock.monotonic() < deadline:
         await clock.sleep(max(float(device.get("interval") or _DEFAULT_POLL_INTERVAL), 1))
         which = {name: device[name] for name in ("device_auth_id", "user_code")}
         answer = await client.post("token", json=which)

@@ -5,13 +5,18 @@ from functools import cached_property
 from typing import Protocol, Self
 from urllib.parse import urlsplit
 
+from agent.providers.reply_limits import REPLY_SECONDS
 from agent.providers.servers import Server, find_server
-from agent.providers.tuning import Tuning
+from agent.providers.tuning import HIGH_EFFORTS, Tuning
 from agent.redaction import register_secret
 
 LARGE_SUFFIX = "-900k"  # After a model's name, it asks for the large window.
 APP_SERVER = "codex_app_server"  # The `api_mode` in which the Codex program runs the turns.
 CODEX_CHOOSES = "codex-default"  # In place of a model's name: whichever Codex is set to use.
+
+_STALL_SECONDS = 90
+_STALL_SECONDS_IF_THINKING = 300
+_STALL_SECONDS_IF_SELF_HOSTED = 600
 
 
 class Login(Protocol):
@@ -34,7 +39,8 @@ class Endpoint:
     api_key: str = field(repr=False)
     api_mode: str
     login: Login | None = None
-    stall_seconds: float = field(default=90, compare=False)  # The longest silence within a reply.
+    stall_seconds: float | None = field(default=None, compare=False)  # See `max_silence`.
+    reply_seconds: float = field(default=REPLY_SECONDS, compare=False)  # For one whole reply.
     command: str = "codex"  # The program behind the app-server mode.
     tuning: Tuning = field(default_factory=Tuning)
     is_default: bool = field(default=False, compare=False)  # Nobody has named the model.
@@ -85,6 +91,20 @@ class Endpoint:
     def caches(self) -> bool:
         """Whether requests should carry cache markers."""
         return self.is_claude and self.server.caches_claude
+
+    @property
+    def max_silence(self) -> float:
+        """The seconds without a byte that count as a stall: `stall_seconds`, or else a default.
+
+        That is longer where minutes of silence are normal. A self-hosted server may read the
+        prompt on a CPU, and a model may think without a sign of life.
+        """
+        if self.stall_seconds:
+            return self.stall_seconds
+        if self.server.self_hosted:
+            return _STALL_SECONDS_IF_SELF_HOSTED
+        thinks = self.api_mode == "codex_responses" or self.tuning.reasoning_effort in HIGH_EFFORTS
+        return _STALL_SECONDS_IF_THINKING if thinks else _STALL_SECONDS
 
     @property
     def headers(self) -> dict[str, str]:

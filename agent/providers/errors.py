@@ -35,6 +35,7 @@ class ErrorKind(Enum):
     QUOTA = auto()  # The credit or the spending limit is used up.
     NOT_FOUND = auto()  # There is no such model, or no such address.
     UNTRUSTED = auto()  # The server's certificate does not check out.
+    RUNAWAY = auto()  # The reply passed its deadline or its size limit. It is not paid for twice.
     REFUSED = auto()  # Anything else. Sending it again unchanged will not help.
 
 
@@ -46,6 +47,7 @@ OUTAGES = (
     ErrorKind.QUOTA,
     ErrorKind.NOT_FOUND,
     ErrorKind.UNTRUSTED,
+    ErrorKind.RUNAWAY,
 )
 
 

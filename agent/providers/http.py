@@ -3,9 +3,8 @@
 import asyncio
 import json
 import logging
-import re
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,14 +15,17 @@ from agent.messages import Json
 from agent.providers.connections import borrow_client
 from agent.providers.endpoint import Endpoint, Login
 from agent.providers.errors import ErrorKind, ProviderError, classify
+from agent.providers.reply_limits import MAX_EVENT_BYTES, MAX_STREAM_BYTES, SizeLimit
 from agent.providers.sse import read_events
 
 log = logging.getLogger(__name__)
 
-_STREAM_TIMEOUT = httpx.Timeout(30, read=600, pool=None)  # A CPU can take minutes over a prompt.
+_CONNECT_TIMEOUT = 30
+_UPLOAD_TIMEOUT = 600
 _LOOKUP_TIMEOUT = 10
+_LOOKUP_STEPS = 3  # Connecting, waiting and reading may each use up a look-up's timeout.
+_SLICE_BYTES = 16_384  # How much is decoded before other tasks get to run.
 _REPLY_KEYS = {"choices", "type", "output"}  # Every protocol's events have one of them.
-_CARRIES_TEXT = re.compile(r'"(content|text|delta)": ?"[^"]')
 
 
 @asynccontextmanager
@@ -34,6 +36,9 @@ async def post_stream(
 
     The caller reads them inside the block, so that an event of an unforeseen form becomes an error
     with a kind, as every other failure does.
+
+    From the request on, silence on the wire is a stall, and any byte is a sign of life. A reply
+    that stays alive still ends at its deadline or its size limit.
     """
     async with _client_for(endpoint) as client:
         request = client.build_request(
@@ -41,18 +46,40 @@ async def post_stream(
             endpoint.base_url + path,
             content=json.dumps(body, separators=(",", ":"), check_circular=False),
             headers=_stream_headers(endpoint, headers or {}),
-            timeout=_STREAM_TIMEOUT,
+            timeout=httpx.Timeout(_CONNECT_TIMEOUT, read=endpoint.max_silence, pool=None),
         )
-        async with aclosing(await _send(client, endpoint.login, request)) as response:
-            if not response.is_success:
-                await response.aread()
-                raise _response_error(endpoint, response)
-            async with aclosing(_watch(endpoint, response)) as events:
+        deadline = asyncio.get_running_loop().time() + endpoint.reply_seconds
+        with _explaining_timeouts(endpoint):
+            async with asyncio.timeout_at(deadline):
+                response = await _send(client, endpoint.login, request)
+                if not response.is_success:
+                    raise _response_error(endpoint, response, await _read_body(response))
+            async with aclosing(response), aclosing(_watch(endpoint, response, deadline)) as events:
                 try:
                     yield events
                 except (TypeError, LookupError, AttributeError) as error:
                     log.warning("A reply could not be read.", exc_info=True)
                     raise _not_a_model_server(endpoint, response) from error
+
+
+@contextmanager
+def _explaining_timeouts(endpoint: Endpoint) -> Iterator[None]:
+    """Turn a stall and a missed deadline into errors that name their settings."""
+    label = endpoint.server.label
+    try:
+        yield
+    except httpx.ReadTimeout as error:
+        raise ProviderError(
+            ErrorKind.TRANSIENT,
+            f"Nothing came from {label} for {endpoint.max_silence:g} s. "
+            "If the model is only slow, raise its `stall_seconds`.",
+        ) from error
+    except TimeoutError as error:
+        raise ProviderError(
+            ErrorKind.RUNAWAY,
+            f"The reply from {label} had not ended after {endpoint.reply_seconds:g} s. "
+            "If the model is only slow, raise its `reply_seconds`.",
+        ) from error
 
 
 def _stream_headers(endpoint: Endpoint, more: Mapping[str, str]) -> dict[str, str]:
@@ -78,30 +105,50 @@ async def _send(
     return await client.send(request, stream=True)
 
 
-async def _watch(endpoint: Endpoint, response: httpx.Response) -> AsyncGenerator[Json, None]:
-    """Yield the response's events, and raise on an error event or a stall.
-
-    The stall timeout runs only from the first text until its output item ends. A server may think
-    for minutes before its first word, or in silence between items on the Responses API.
-    """
-    stall_timeout: float | None = None
+async def _watch(
+    endpoint: Endpoint, response: httpx.Response, deadline: float
+) -> AsyncGenerator[Json, None]:
+    """Yield the response's events, and raise on an error event."""
     is_reply = "event-stream" in response.headers.get("content-type", "event-stream")
-    async with aclosing(read_events(response)) as events:
-        while True:
-            async with asyncio.timeout(stall_timeout):
-                event = await anext(events, None)
-            if event is None:
-                break
+    async with (
+        aclosing(_read_chunks(response, MAX_STREAM_BYTES, deadline)) as chunks,
+        aclosing(read_events(chunks)) as events,
+    ):
+        async for event in events:
             if failure := _failure_in(event):
                 raise classify(endpoint.server.label, None, failure)
-            if event.get("type") == "response.output_item.done":
-                stall_timeout = None
-            elif stall_timeout is None and _CARRIES_TEXT.search(json.dumps(event)):
-                stall_timeout = endpoint.stall_seconds
             is_reply = is_reply or not _REPLY_KEYS.isdisjoint(event)
             yield event
     if not is_reply:
         raise _not_a_model_server(endpoint, response)
+
+
+async def _read_chunks(
+    response: httpx.Response, max_bytes: int, deadline: float | None = None
+) -> AsyncGenerator[bytes, None]:
+    """Yield the body in small pieces, up to a size and until a time on the event loop's clock."""
+    size = SizeLimit(max_bytes, "bytes")
+    chunks = response.aiter_bytes()
+    while True:
+        async with asyncio.timeout_at(deadline):
+            chunk = await anext(chunks, None)
+        if chunk is None:
+            return
+        size.add(len(chunk))
+        for start in range(0, len(chunk), _SLICE_BYTES):
+            if start:
+                await asyncio.sleep(0)
+            yield chunk[start : start + _SLICE_BYTES]
+
+
+async def _read_body(response: httpx.Response) -> Any:
+    """Read and close the response. Return its body as JSON, or as text if it is not JSON."""
+    async with aclosing(response):
+        body = b"".join([chunk async for chunk in _read_chunks(response, MAX_EVENT_BYTES)])
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return body.decode(errors="replace")
 
 
 def _failure_in(event: Json) -> Json | None:
@@ -134,15 +181,14 @@ async def fetch_or_empty(
 
     An outage is raised.
     """
-    async with _client_for(endpoint) as client:
+    async with _client_for(endpoint) as client, asyncio.timeout(_LOOKUP_STEPS * seconds):
         request = client.build_request(
             "POST" if body else "GET", url, json=body, headers=endpoint.headers, timeout=seconds
         )
-        async with aclosing(await _send(client, endpoint.login, request)) as response:
-            await response.aread()
-    found = _parse_body(response)
+        response = await _send(client, endpoint.login, request)
+        found = await _read_body(response)
     if not response.is_success:
-        error = _response_error(endpoint, response)
+        error = _response_error(endpoint, response, found)
         if error.kind is ErrorKind.TRANSIENT:
             raise error
         return {}
@@ -153,23 +199,24 @@ async def fetch_or_empty(
 
 async def upload(endpoint: Endpoint, path: str, file: tuple[str, bytes], fields: Json) -> Json:
     """POST a file and form fields, and return the JSON answer."""
-    async with _client_for(endpoint) as client:
-        response = await client.post(
+    async with _client_for(endpoint) as client, asyncio.timeout(_UPLOAD_TIMEOUT):
+        request = client.build_request(
+            "POST",
             endpoint.base_url + path,
             files={"file": file},
             data=fields,
             headers=endpoint.headers,
-            timeout=_STREAM_TIMEOUT,
+            timeout=httpx.Timeout(_CONNECT_TIMEOUT, read=None, pool=None),
         )
-    found = _parse_body(response)
+        response = await client.send(request, stream=True)
+        found = await _read_body(response)
     if not response.is_success or not isinstance(found, dict):
-        raise _response_error(endpoint, response)
+        raise _response_error(endpoint, response, found)
     return found
 
 
-def _response_error(endpoint: Endpoint, response: httpx.Response) -> ProviderError:
+def _response_error(endpoint: Endpoint, response: httpx.Response, body: Any) -> ProviderError:
     """The error for a response that is a failure, or is not in the form that was asked for."""
-    body = _parse_body(response)
     if response.status_code < 400 and not (isinstance(body, dict) and body.get("error")):
         return _not_a_model_server(endpoint, response)
     return classify(endpoint.server.label, response.status_code, body, response.headers)
@@ -181,14 +228,6 @@ def _not_a_model_server(endpoint: Endpoint, response: httpx.Response) -> Provide
         f"{_host(endpoint)} answered {response.status_code}, but not as a model server does. "
         "Check `model.base_url` and `model.api_mode`.",
     )
-
-
-def _parse_body(response: httpx.Response) -> Any:
-    """The body as JSON, or as text if it is not JSON."""
-    try:
-        return response.json()
-    except (ValueError, RecursionError):
-        return response.text
 
 
 def _host(endpoint: Endpoint) -> str:

@@ -1,10 +1,11 @@
 """Tool calls that a server has left in the reply's text, as the model wrote them."""
 
 import json
-import re
 import uuid
 from collections.abc import Sequence
 from typing import Any
+
+import regex  # Unlike `re`, it releases the GIL while it searches.
 
 from agent.messages import Json, ToolCall, tool_call
 from agent.providers.inline_thinking import blank_code
@@ -26,16 +27,19 @@ MARKERS = (
 
 # A marker is in use if a call's body follows: JSON, another tag, or a name and its arguments.
 _BODY = r"(?=\s{0,40}(?:[{\[]|<(?!/)|\Z)|\s{0,40}[\w.▁|｜-]{1,80}(?: ?\{|[\[(<>\n]| name=))"
-_MARKER = re.compile(f"(?:{'|'.join(map(re.escape, MARKERS))}){_BODY}")
-_END_OF_CALL = re.compile(r"</(?:minimax:)?(?:tool|function)_calls?>")
-_WRAPPER = re.compile(r"(?:\s|[;,]|</?(?:tool|function)_calls?>|\[TOOL_CALLS\]|<\|python_tag\|>)*")
-_NAME_FIRST = re.compile(r"(?:<function=([\w.-]+)>|([\w.-]+)\[ARGS\])\s*")
-_PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
-_END_OF_FUNCTION = re.compile(r"(?:\s*</function>)?")
-_FENCED = re.compile(r"```(?:json|tool_\w+)?\n([\[{].*)\n```", re.DOTALL)
+_MARKER = regex.compile(f"(?:{'|'.join(map(regex.escape, MARKERS))}){_BODY}")
+_END_OF_CALL = regex.compile(r"</(?:minimax:)?(?:tool|function)_calls?>")
+_WRAPPER = regex.compile(
+    r"(?:\s|[;,]|</?(?:tool|function)_calls?>|\[TOOL_CALLS\]|<\|python_tag\|>)*"
+)
+_NAME_FIRST = regex.compile(r"(?:<function=([\w.-]+)>|([\w.-]+)\[ARGS\])\s*")
+_PARAMETER = regex.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", regex.DOTALL)
+_END_OF_FUNCTION = regex.compile(r"(?:\s*</function>)?")
+_FENCED = regex.compile(r"```(?:json|tool_\w+)?\n([\[{].*)\n```", regex.DOTALL)
 # A line that begins a call with no marker: in JSON, or as Llama writes it in Python.
-_BARE_CALL = re.compile(
-    r'^\[?\{\s{0,9}"name": ?"([\w.-]+)",\s{0,9}"(?:arguments|parameters)"|\A\[(\w+)\(', re.MULTILINE
+_BARE_CALL = regex.compile(
+    r'^\[?\{\s{0,9}"name": ?"([\w.-]+)",\s{0,9}"(?:arguments|parameters)"|\A\[(\w+)\(',
+    regex.MULTILINE,
 )
 _MAX_CHARS_TO_NAME = 120  # From a marker to the end of the tool's name.
 _NAME_KEYS = {"name", "tool", "function"}
@@ -108,7 +112,7 @@ def _parse(text: str) -> list[tuple[str, Json]]:
     return calls
 
 
-def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
+def _skip(pattern: regex.Pattern[str], text: str, position: int) -> int:
     found = pattern.match(text, position)
     return found.end() if found else position
 

@@ -1,6 +1,6 @@
 """Thinking that a server has left in the reply's text, between tags."""
 
-import re
+import regex  # Unlike `re`, it releases the GIL while it searches.
 
 _NAMES = ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think")
 # Each opening tag with its closing one. All but the first count only at the start of a reply.
@@ -12,20 +12,21 @@ TAGS = {f"<{name}>": f"</{name}>" for name in _NAMES} | {
 }
 OPEN, CLOSE = "<think>", "</think>"
 
-_CODE = re.compile(
+_CODE = regex.compile(
     r"""^[ >]{0,8}(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+).*?(?:^[ >]{0,8}(?P=fence)|\Z)
       | ^(?:[ ]{4}|\t)[^\n]+
       | (?<!`)(?P<ticks>`{1,3})(?!`)[^\n]{1,500}?(?<!`)(?P=ticks)(?!`)""",
-    re.VERBOSE | re.MULTILINE | re.DOTALL,
+    regex.VERBOSE | regex.MULTILINE | regex.DOTALL,
 )
 # Thinking begins and ends where a line or a sentence does. Elsewhere a tag is being talked about.
-_TAG_IN_USE = re.compile(
+_TAG_IN_USE = regex.compile(
     r"""(?:^|(?<=[.!?。！？]))[ ]?(?:<think>(?![ ][a-z])|</think>)
       | <think>(?=\n)
       | (?<=[\w)…])</think>(?![\u3040-\u9fff,.;:]|[ ][a-z])""",
-    re.VERBOSE | re.MULTILINE,
+    regex.VERBOSE | regex.MULTILINE,
 )
-_GOES_ON_AS_SENTENCE = re.compile(r" [a-z]")
+_GOES_ON_AS_SENTENCE = regex.compile(r" [a-z]")
+_NOT_SPACE = regex.compile(r"\S")
 
 
 def blank_code(text: str) -> str:
@@ -33,9 +34,9 @@ def blank_code(text: str) -> str:
     return _CODE.sub(lambda code: "\0" * len(code[0]), text)
 
 
-def opening_tag(text: str) -> str | None:
+def opening_tag(text: str, start: int = 0) -> str | None:
     """The tag with which the text begins to think, if it does."""
-    return next((tag for tag in TAGS if text.startswith(tag)), None)
+    return next((tag for tag in TAGS if text.startswith(tag, start)), None)
 
 
 def strip_thinking(text: str) -> str:
@@ -45,16 +46,13 @@ def strip_thinking(text: str) -> str:
     - A chat template may have written the opening tag, so that the reply has only the closing one.
     - Later blocks go if they are closed.
     """
-    answer = text
-    if lacks_opening_tag(text):
-        answer = text[_tags_in_use(text)[0].end() :].lstrip()
-    while tag := opening_tag(answer.lstrip()):
-        thinking = answer.lstrip().removeprefix(tag)
-        end = _find_end(thinking, TAGS[tag])
-        if end is None and _GOES_ON_AS_SENTENCE.match(thinking):
+    start = _skip_spaces(text, _tags_in_use(text)[0].end()) if lacks_opening_tag(text) else 0
+    while tag := opening_tag(text, opening := _skip_spaces(text, start)):
+        end = _find_end(text, TAGS[tag], opening + len(tag))
+        if end is None and _GOES_ON_AS_SENTENCE.match(text, opening + len(tag)):
             break
-        answer = "" if end is None else thinking[end:].lstrip()
-    return _strip_later_blocks(answer)
+        start = len(text) if end is None else _skip_spaces(text, end)
+    return _strip_later_blocks(text[start:])
 
 
 def lacks_opening_tag(text: str) -> bool:
@@ -70,12 +68,20 @@ def lacks_opening_tag(text: str) -> bool:
 
 def _find_end(text: str, closing_tag: str, start: int = 0) -> int | None:
     """Where the first closing tag ends that is not quoted in backticks."""
-    tag = re.escape(closing_tag)
-    found = re.compile(f"(?<!`){tag}|{tag}(?!`)").search(text, start)
-    return found.end() if found else None
+    while (start := text.find(closing_tag, start)) >= 0:
+        end = start + len(closing_tag)
+        if not (text.endswith("`", 0, start) and text.startswith("`", end)):
+            return end
+        start = end
+    return None
 
 
-def _tags_in_use(text: str) -> list[re.Match[str]]:
+def _skip_spaces(text: str, start: int) -> int:
+    found = _NOT_SPACE.search(text, start)
+    return found.start() if found else len(text)
+
+
+def _tags_in_use(text: str) -> list[regex.Match[str]]:
     return list(_TAG_IN_USE.finditer(blank_code(text))) if CLOSE in text else []
 
 

@@ -10,12 +10,15 @@ from dataclasses import replace
 
 from agent.clock import REAL_TIME, Clock
 from agent.events import Retrying, TextDelta, TextWithdrawn
+from agent.offload import offload
 from agent.providers import anthropic_messages, chat_completions, responses
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import ErrorKind, ProviderError
+from agent.providers.failure_streak import FailureStreak
 from agent.providers.inline_thinking import CLOSE, OPEN, lacks_opening_tag
 from agent.providers.listing import with_alternatives
 from agent.providers.reply_filter import StreamFilter, clean_reply
+from agent.providers.reply_limits import SizeLimit, check_call_count
 from agent.providers.token_caps import TokenCaps
 from agent.providers.tuning import Effort
 from agent.providers.usage import estimate_usage
@@ -53,6 +56,7 @@ class Model:
         clock: Clock = REAL_TIME,
     ) -> None:
         self.endpoint = endpoint
+        self.failures = FailureStreak()
         self._caps = TokenCaps(endpoint, limits, clock)
         self._workarounds = Workarounds.known(endpoint, limits)
         self._wire = wire or WIRES[endpoint.api_mode]
@@ -84,6 +88,10 @@ class Model:
         about = {**self._workarounds.refused, **self._caps.notices}
         return {f"{self.name} {subject}": text for subject, text in about.items() if text}
 
+    def confirm_limits(self, limits: ModelLimits) -> None:
+        """Replace provisional limits by the server's own, which have the same window and tools."""
+        self._caps.limits = replace(limits, max_output=limits.max_output or self.limits.max_output)
+
     def with_window(self, window: int) -> "Model":
         """The same model, treated as having another window."""
         return Model(self.endpoint, replace(self.limits, window=window), self._wire, self._clock)
@@ -108,12 +116,14 @@ class Model:
         """Yield the answer's text as it comes, and then the whole reply.
 
         A request that is refused for its form is changed and sent again at once. One that meets an
-        outage is sent again after a wait.
+        outage is sent again after a wait, but not once the time for a reply has gone by.
         """
         request = self._tune(request)
         workarounds = self._workarounds
         overcome = ""
         changes = retries = 0
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self.endpoint.reply_seconds
         while True:
             try:
                 async with self._queue, aclosing(self._attempt(request, workarounds)) as events:
@@ -130,7 +140,9 @@ class Model:
                     changes += 1
                     yield TextWithdrawn()
                     continue
-                delay = await self._prepare_retry(error, retries, request.retry_seconds)
+                self.failures.note_failure(error, request.session)
+                seconds = min(request.retry_seconds, deadline - loop.time())
+                delay = await self._prepare_retry(error, retries, seconds)
                 retries += 1
                 yield Retrying(str(error), delay)
             await self._clock.sleep(delay)
@@ -156,17 +168,26 @@ class Model:
         async with aclosing(self._wire(self.endpoint, sent)) as events:
             async for event in events:
                 if isinstance(event, TextDelta):
-                    for delta in visible.add(event.text):
+                    for delta in await offload(len(event.text), visible.add, event.text):
                         yield delta
                 else:
                     raw = event
         self._remember(workarounds)
-        reply = clean_reply(self._with_opening_tag(raw), sent.tools)
+        self.failures.note_success()
+        reply = await offload(len(raw.text), self._clean, raw, sent)
         if not reply.usage.prompt_tokens:
             reply = replace(reply, usage=estimate_usage(sent, raw))
         for rest in visible.finish(reply.text):
             yield rest
         yield reply
+
+    def _clean(self, raw: Reply, sent: Request) -> Reply:
+        """The reply as its reader gets it. One that was not streamed meets its limits here."""
+        arguments = (call["function"]["arguments"] for call in raw.calls)
+        SizeLimit().add(len(raw.text) + sum(map(len, arguments)))
+        reply = clean_reply(self._with_opening_tag(raw), sent.tools)
+        check_call_count(len(reply.calls))
+        return reply
 
     def _with_opening_tag(self, reply: Reply) -> Reply:
         """The reply, marked as all thinking if it was cut off inside a tag that is always open."""

@@ -15,6 +15,7 @@ _SUSPECT_AT_START = ("{", "[{", "```json", "```tool")
 _SUSPECT = re.compile("|".join(map(re.escape, _SUSPECT_ANYWHERE)))
 _SUSPECT_PREFIXES = {tag[:end] for tag in _SUSPECT_ANYWHERE for end in range(1, len(tag))}
 _LONGEST_TAG = max(map(len, [*_SUSPECT_ANYWHERE, *TAGS.values()]))
+_SLICE_CHARS = 4_000  # What is pending is copied at each tag, so it is kept short.
 
 
 def clean_reply(reply: Reply, tools: Sequence[Json]) -> Reply:
@@ -43,20 +44,24 @@ class StreamFilter:
 
     def add(self, text: str) -> list[TextDelta]:
         """Take in the next piece, and return what may be shown now."""
+        starts = range(0, len(text), _SLICE_CHARS)
+        safe = "".join(self._add_slice(text[start : start + _SLICE_CHARS]) for start in starts)
+        return [TextDelta(safe)] if safe else []
+
+    def _add_slice(self, text: str) -> str:
         if self._holding:
-            return []
+            return ""
         self._pending += text
         if not (self._shown or self._reach_answer()):
-            return []
+            return ""
         suspect = _SUSPECT.search(self._pending)
         self._holding = suspect is not None
         end = suspect.start() if suspect else self._start_of_partial_tag()
         safe = self._pending[:end]
         self._pending = self._pending[end:]
-        if not safe:
-            return []
-        self._shown.append(safe)
-        return [TextDelta(safe)]
+        if safe:
+            self._shown.append(safe)
+        return safe
 
     def finish(self, answer: str) -> list[TextDelta | TextWithdrawn]:
         """The events that turn what has been shown into the whole answer."""

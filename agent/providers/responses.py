@@ -5,6 +5,7 @@ from agent.messages import Json, Message, calls_of, tool_call
 from agent.providers.body import finish_body
 from agent.providers.endpoint import Endpoint
 from agent.providers.http import cut_short_error, post_stream
+from agent.providers.reply_limits import SizeLimit
 from agent.providers.routes import can_compact_on_server
 from agent.providers.usage import read_usage
 from agent.providers.wire import (
@@ -26,12 +27,14 @@ async def stream(endpoint: Endpoint, request: Request) -> Stream:
     """Send the request, and yield its text as it comes and then the whole reply."""
     items: list[Json] = []
     streamed = []
+    size = SizeLimit()
     reply = None
     headers = {"session-id": request.session} if endpoint.login and request.session else {}
     async with post_stream(
         endpoint, "/responses", request_body(endpoint, request), headers
     ) as events:
         async for event in events:
+            size.add(len(str(event.get("delta", ""))))
             match event.get("type") or event.get("object"):
                 case "response.output_text.delta" | "response.refusal.delta":
                     streamed.append(event.get("delta") or "")

@@ -32,7 +32,8 @@ class TokenCaps:
         stated = self.limits.max_output
         usual = min(stated or _DEFAULT_OUTPUT_TOKENS, _MAX_OUTPUT_TOKENS)
         wanted = max(usual, self._endpoint.tuning.max_tokens or 0)
-        affordable = self._affordable if self._clock.now() < self._low_credit_until else None
+        is_low = self._clock.monotonic() < self._low_credit_until
+        affordable = self._affordable if is_low else None
         return min(filter(None, [wanted, stated, affordable]))
 
     def lower(self, asked: int, error: ProviderError) -> int | None:
@@ -65,7 +66,7 @@ class TokenCaps:
         if affordable < MIN_REPLY_TOKENS:
             return None
         self._affordable = affordable * 3 // 4  # It falls with every call.
-        self._low_credit_until = self._clock.now() + _LOW_CREDIT_TTL
+        self._low_credit_until = self._clock.monotonic() + _LOW_CREDIT_TTL
         self.notices["credit"] = (
             f"The credit at {self._endpoint.server.label} is nearly used up, so long replies will "
             "be cut short. Top it up."

@@ -1,5 +1,6 @@
 """The lossless engine's tools, which lead from a summary node down to the originals."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -47,7 +48,8 @@ def lcm_tools(transcript: Transcript, window: int) -> list[Tool]:
         )
         leaves = {each: await _find_leaf(transcript, each) for each in best}
         places = "".join(f"\n[#{each} is in node {n.id}]" for each, n in leaves.items() if n)
-        text = quote(found.passages, min(MAX_RESULT_TOKENS, window // 8) - count(places), count)
+        tokens = min(MAX_RESULT_TOKENS, window // 8) - await asyncio.to_thread(count, places)
+        text = await asyncio.to_thread(quote, found.passages, tokens, count)
         text = (text + places) or "Nothing found. Try other words."
         if found.partial:
             text += PARTIAL

@@ -1,5 +1,6 @@
 """Searching and reading the conversation's original messages, archived ones included."""
 
+import asyncio
 from typing import Annotated
 
 from pydantic import Field
@@ -37,9 +38,8 @@ def session_search_tool(archive: Archive, page_size: int) -> Tool:
         if not query.strip():
             raise ToolError("Give a query or a message_id.")
         found = await archive.search(SearchQuery(query))
-        text = quote(
-            found.passages, min(MAX_RESULT_TOKENS, page_size // 4), await TOKENIZER.counter()
-        )
+        tokens = min(MAX_RESULT_TOKENS, page_size // 4)
+        text = await asyncio.to_thread(quote, found.passages, tokens, await TOKENIZER.counter())
         ending = "ok" if text else "nothing found"
         text = (text or "Nothing found. Try other words.") + (PARTIAL if found.partial else "")
         return ToolResult(text, f"session_search {query}: {ending}")

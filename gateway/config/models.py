@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
+from agent.providers.reply_limits import REPLY_SECONDS
 from agent.providers.servers import PROVIDERS, provider_name
 from agent.providers.tuning import Effort
 from gateway.config.values import Lower, Names, Secret, Section, Tokens, Url, one_of
@@ -103,7 +104,8 @@ class ModelEntry(Section):
     extra_body: Body = Field(default={}, repr=False)
     extra_headers: Headers = Field(default={}, repr=False)
     prices: PriceSettings = PriceSettings()
-    stall_seconds: float = Field(default=90, gt=0)
+    stall_seconds: float | None = Field(default=None, gt=0)
+    reply_seconds: float = Field(default=REPLY_SECONDS, gt=0)
 
 
 class ModelSettings(ModelEntry):

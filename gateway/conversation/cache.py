@@ -1,6 +1,7 @@
 """The conversations that are kept in memory."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from agent.messages import Message, calls_of
 from gateway.conversation.conversation import SYSTEM, Conversation
@@ -9,14 +10,26 @@ from gateway.store.transcript import StoredTranscript, TranscriptStore
 MAX_RESTING = 256
 MAX_BYTES = 8_000_000
 MAX_BYTES_WITH_UNSAVED_WORK = 64_000_000
+MAX_BYTES_LARGE_AND_ACTIVE = 80_000_000
+_LARGE_BYTES = 250_000  # A smaller one is quickly read again.
+_ACTIVE_SECONDS = 30 * 60
 _BYTES_A_MESSAGE = 2_000  # Beside its text.
+
+
+class _Rest(NamedTuple):
+    """A conversation's size when its last turn ended, and the monotonic time of that."""
+
+    size: int
+    since: float
 
 
 class ConversationCache:
     """Conversations by id. Those that have rested longest are evicted, and one in use never is.
 
-    Those with unsaved work have a larger allowance of their own, so that busy chats cannot push
-    out a summary that has been paid for.
+    Two kinds have a larger allowance of their own, so that other chats cannot push them out:
+
+    - those with unsaved work, such as a summary that has been paid for;
+    - large ones that have had a turn lately, which would be costly to read again for each turn.
     """
 
     def __init__(
@@ -28,7 +41,7 @@ class ConversationCache:
         self._new_conversation = new_conversation
         self._conversations: dict[int, Conversation] = {}
         self._sizes: dict[int, _ViewSize] = {}
-        self._resting: dict[int, int] = {}  # Their bytes, in the order in which they came to rest.
+        self._resting: dict[int, _Rest] = {}  # In the order in which they came to rest.
 
     def __iter__(self) -> Iterator[Conversation]:
         return iter(list(self._conversations.values()))
@@ -55,18 +68,28 @@ class ConversationCache:
 
     def rest(self, conversation_id: int) -> None:
         """The work on it is done for now. Evict others, if there are too many."""
+        now = self._transcripts.clock.monotonic()
         if cached := self._conversations.get(conversation_id):
-            self._resting[conversation_id] = self.bytes_of(cached)
-        unsaved = {key for key in self._resting if self._conversations[key].has_unsaved_work}
-        others = [key for key in self._resting if key not in unsaved]
+            self._resting[conversation_id] = _Rest(self.bytes_of(cached), now)
+        unsaved, active, others = list[int](), list[int](), list[int]()
+        for key, rest in self._resting.items():
+            if self._conversations[key].has_unsaved_work:
+                unsaved.append(key)
+            elif rest.size >= _LARGE_BYTES and now - rest.since < _ACTIVE_SECONDS:
+                active.append(key)
+            else:
+                others.append(key)
+        self._evict_beyond(MAX_BYTES_WITH_UNSAVED_WORK, unsaved, keep=conversation_id)
+        self._evict_beyond(MAX_BYTES_LARGE_AND_ACTIVE, active, keep=conversation_id)
         self._evict_beyond(MAX_BYTES, others, keep=conversation_id)
-        with_work = [key for key in self._resting if key in unsaved]
-        self._evict_beyond(MAX_BYTES_WITH_UNSAVED_WORK, with_work, keep=conversation_id)
 
     def _evict_beyond(self, room: int, oldest_first: list[int], keep: int) -> None:
+        """Keep the latest that fit. One that does not fit takes no room from those before it."""
         for place, key in enumerate(reversed(oldest_first)):
-            room -= self._resting[key]
-            if key != keep and (room < 0 or place >= MAX_RESTING):
+            size = self._resting[key].size
+            if key == keep or (size <= room and place < MAX_RESTING):
+                room -= size
+            else:
                 self.evict(key)
 
     def bytes_of(self, conversation: Conversation) -> int:

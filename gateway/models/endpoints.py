@@ -84,7 +84,7 @@ def _unnamed_summariser(config: Config, main: Endpoint) -> Endpoint | None:
         model = summary.model or main.model
         key = summary.api_key or main.api_key
         other = Endpoint.of(main.provider, model, summary.base_url or "", key, main.api_mode)
-        return replace(other, command=main.command, stall_seconds=main.stall_seconds)
+        return replace(other, command=main.command, **_timeouts(config.settings.model))
     entry = ModelEntry(
         provider=provider,
         base_url=summary.base_url,
@@ -112,7 +112,11 @@ def _sibling(main: Endpoint, model: str | None) -> Endpoint:
 
 def _of_any_model(config: Config) -> dict[str, Any]:
     """The settings under `model` that also hold for an unnamed model at another provider."""
-    return config.settings.model.model_dump(include={"vision", "stall_seconds"})
+    return {"vision": config.settings.model.vision, **_timeouts(config.settings.model)}
+
+
+def _timeouts(entry: ModelEntry) -> dict[str, Any]:
+    return entry.model_dump(include={"stall_seconds", "reply_seconds"})
 
 
 def _build(config: Config, section: str, entry: ModelEntry, model: str | None) -> Endpoint:
@@ -121,7 +125,7 @@ def _build(config: Config, section: str, entry: ModelEntry, model: str | None) -
     if provider == "auto":
         provider = choose_provider(config, section, entry, model or "")
     endpoint = _connect(config, section, entry, provider, model or "")
-    return replace(endpoint, tuning=_tuning(section, entry), stall_seconds=entry.stall_seconds)
+    return replace(endpoint, tuning=_tuning(section, entry), **_timeouts(entry))
 
 
 def _connect(

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 from agent.clock import Clock
@@ -34,6 +34,20 @@ Say = Callable[[str], None]
 
 _UNREACHABLE = (ErrorKind.TRANSIENT, ErrorKind.UNTRUSTED)
 _MIN_SUMMARISER_WINDOW = 64_000
+_FIRST_PROBE_DELAY = 2
+_MAX_PROBE_DELAY = 300
+
+
+@dataclass
+class _ProbeBackoff:
+    """When a server that has not told a model's limits is next asked, in monotonic time."""
+
+    due: float = 0
+    delay: float = _FIRST_PROBE_DELAY
+
+    def postpone(self, now: float) -> None:
+        self.due = now + self.delay
+        self.delay = min(2 * self.delay, _MAX_PROBE_DELAY)
 
 
 class ModelRegistry:
@@ -51,6 +65,7 @@ class ModelRegistry:
         self._models: dict[Endpoint, Model] = {}
         self.codex = CodexSupervisor(main.command)
         self._locks: defaultdict[Endpoint, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._backoffs: defaultdict[Endpoint, _ProbeBackoff] = defaultdict(_ProbeBackoff)
 
     @classmethod
     async def start(cls, config: Config, clock: Clock, say: Say) -> Self:
@@ -73,6 +88,20 @@ class ModelRegistry:
 
     async def close(self) -> None:
         await self.codex.close()
+
+    async def problems(self) -> dict[str, str]:
+        """A health check: the models in the settings that refuse every call, with the cause.
+
+        A model that only one chat has chosen is that chat's own affair.
+        """
+        settings = self._config.settings
+        choices = [None, *settings.model.fallbacks, *settings.models]
+        configured = {*map(self._endpoint, choices), self._summary}
+        return {
+            f"model {model.name}".strip(): f"it refuses every call. {model.failures.cause}"
+            for endpoint, model in self._models.items()
+            if endpoint in configured and model.failures.cause
+        }
 
     async def main(self) -> Endpoint:
         """The settings' model, by the name that its server's list has settled."""
@@ -118,7 +147,7 @@ class ModelRegistry:
 
     async def _model(self, endpoint: Endpoint) -> Model:
         known = self._models.get(endpoint)
-        if known and not known.limits.provisional:
+        if known and not self._is_worth_asking_again(endpoint, known):
             return known
         async with self._locks[endpoint]:
             known = self._models.get(endpoint)
@@ -126,10 +155,24 @@ class ModelRegistry:
                 self._models[endpoint] = await asyncio.to_thread(self._load_embedded, endpoint)
             elif known is None or known.limits.provisional:
                 self._models[endpoint] = await self._look_up(endpoint, known)
+                if known:
+                    self._backoffs[endpoint].postpone(self._clock.monotonic())
             return self._models[endpoint]
 
+    def _is_worth_asking_again(self, endpoint: Endpoint, known: Model) -> bool:
+        """Whether to probe for provisional limits now. Nobody waits for another chat's probe."""
+        if not known.limits.provisional:
+            return False
+        if not known.name:  # It is of no use until its server has named it.
+            return True
+        is_due = self._clock.monotonic() >= self._backoffs[endpoint].due
+        return is_due and not self._locks[endpoint].locked()
+
     async def _look_up(self, endpoint: Endpoint, known: Model | None) -> Model:
-        """The model with its name and limits. It stays the `known` one if they have not changed."""
+        """The model with its name and limits.
+
+        It stays the `known` one unless those have changed, as a new one costs each chat its draft.
+        """
         is_summariser = endpoint == self._summary
         try:
             endpoint = await with_default_model(endpoint)
@@ -140,8 +183,12 @@ class ModelRegistry:
             # The table's default, or no name at all, stands in until the server answers.
             return known or self._connect(endpoint, await provisional_limits(endpoint))
         limits = await self._limits(endpoint, is_summariser)
-        if known and (known.endpoint, known.limits) == (endpoint, limits):
-            return known
+        if known and known.endpoint == endpoint:
+            if limits.provisional:
+                return known
+            if (known.limits.window, known.limits.tools) == (limits.window, limits.tools):
+                known.confirm_limits(limits)
+                return known
         await asyncio.to_thread(price, Spend.at(endpoint, "reply", Usage()))  # The first is slow.
         return self._connect(endpoint, limits)
 

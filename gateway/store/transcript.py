@@ -34,7 +34,7 @@ from gateway.store import (
 from gateway.store.db import schema
 from gateway.store.db.database import Database
 from gateway.store.effects import Change, write_all
-from gateway.store.search import index, retrieval
+from gateway.store.search import index, remainders, retrieval
 from gateway.store.search.repair import IndexRepair
 from gateway.store.session_state import state_to_json
 from gateway.store.sessions import NO_CHOICE, ModelChoice, Session
@@ -121,6 +121,7 @@ class StoredTranscript:
         self.charges = PendingCharges(store.caps)
         self._posts: list[tuple[Chat, Post]] = []
         self._riders: list[Callable[[Compacted], Change[Any]]] = []
+        self._unindexed: list[int] = []  # Long messages whose rest may not be searchable yet.
         self._store = store
         self._database = store.database
         self._clock = store.clock
@@ -159,7 +160,11 @@ class StoredTranscript:
                 outbox.add(sql, chat, [post])
             return change(sql)
 
-        return await self._store.index.despite_damage(lambda: self._database.write(transaction))
+        unindexed = len(self._unindexed)
+        result = await self._store.index.despite_damage(lambda: self._database.write(transaction))
+        if len(self._unindexed) > unindexed:
+            self._store.index.resume()
+        return result
 
     @_shielded
     async def save_state(self) -> None:
@@ -210,7 +215,8 @@ class StoredTranscript:
     def _add(self, sql: Connection, messages: Sequence[Message]) -> list[Message]:
         stored = [rows.add(sql, self.session.id, m, self._clock.now()) for m in messages]
         for message in stored:
-            index.add(sql, self.session.conversation_id, message)
+            if index.add(sql, self.session.conversation_id, message):
+                self._unindexed.append(message["id"])
         return stored
 
     @_shielded
@@ -407,6 +413,9 @@ class StoredTranscript:
         )
 
     async def search(self, query: SearchQuery) -> SearchResult:
+        while self._unindexed:
+            finish = partial(remainders.finish, self._database, self._unindexed.pop())
+            await self._store.index.despite_damage(finish)
         conversation_id = self.session.conversation_id
         return await self._store.index.despite_damage(
             lambda: retrieval.search(self._database, conversation_id, self.lineage_id, query)

@@ -14,6 +14,8 @@ from agent.redaction import redact
         ('{"api_key": "abcdef123456"}', '{"api_key": "[REDACTED]"}'),
         ("密钥是sk-proj-abcdefghijklmnop1234。", "密钥是[REDACTED]。"),
         ("my password is hunter22", "my password is [REDACTED]"),
+        ("a -----BEGIN PRIVATE KEY-----\nMIIE\n-----END PRIVATE KEY----- b", "a [REDACTED] b"),
+        ("jwt_eyJhbGciOiJIUzI1.eyJzdWIiOiIx.c2lnbmF0dXJl ok", "jwt_[REDACTED] ok"),
         ("the token is expired; see task-management-dashboard-v2", None),
         ("commit 3f9a1c0d2b at http://localhost:8080/a", None),
     ],

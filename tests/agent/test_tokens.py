@@ -1,11 +1,7 @@
 import asyncio
-import os
-import queue
-import threading
-from pathlib import Path
+import subprocess
 
 import pytest
-import tiktoken
 
 from agent.tokens import (
     IMAGE_TOKENS,
@@ -14,8 +10,8 @@ from agent.tokens import (
     estimate_tokens_rough,
 )
 from tests.fakes import specs
-from tests.missing_data import VOCABULARY, needs_data
-from tests.support import tool_round, user
+from tests.missing_data import needs_data
+from tests.support import prose, tool_round, user
 
 
 @pytest.mark.parametrize(
@@ -47,37 +43,56 @@ def test_an_image_has_a_fixed_cost():
     assert estimate_messages_tokens_rough([user([image])]) == pytest.approx(IMAGE_TOKENS, abs=10)
 
 
+def test_a_long_text_is_estimated_from_a_sample_like_its_parts():
+    part = "把 redis 部署到测试机以后 🙂 мы проверим le café. " * 37
+    whole = estimate_tokens_rough(part * 500)
+    assert whole == pytest.approx(500 * estimate_tokens_rough(part), rel=0.02)
+
+
 async def test_no_turn_waits_for_the_vocabulary_to_download(monkeypatch):
-    release = threading.Event()
-    downloading = queue.Queue()
-
-    def hang(name):
-        downloading.put(threading.current_thread())
-        release.wait(30)
-        raise OSError
-
-    monkeypatch.setattr(tiktoken, "get_encoding", hang)
-    loading = Tokenizer()
-    assert await loading.counter() is estimate_tokens_rough
-    release.set()
-    await asyncio.to_thread(lambda: downloading.get().join())
+    connections = asyncio.Queue()
+    proxy = await asyncio.start_server(lambda _, end: connections.put_nowait(end), "127.0.0.1")
+    async with proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        loading = Tokenizer()
+        assert await loading.counter() is estimate_tokens_rough
+        download = await asyncio.wait_for(connections.get(), 45)
+        assert await loading.counter() is estimate_tokens_rough
+        download.close()
+    await asyncio.to_thread(loading._loader.join)
     assert await loading.counter() is estimate_tokens_rough
 
 
-async def test_a_cached_vocabulary_counts_text_that_would_make_tiktoken_raise(monkeypatch):
-    by_byte = tiktoken.Encoding(
-        "bytes",
-        pat_str=r"\S+|\s+(?!\S)|\s+",
-        mergeable_ranks={bytes([n]): n for n in range(256)},
-        special_tokens={"<|endoftext|>": 256},
-    )
-    monkeypatch.setattr(tiktoken, "get_encoding", lambda name: by_byte)
-    cached = Path(os.environ["TIKTOKEN_CACHE_DIR"], Path(VOCABULARY).name)
-    cached.parent.mkdir()
-    cached.write_bytes(bytes(3_613_922))  # The size of a finished download.
-    count = await Tokenizer().counter()
-    assert count("<|endoftext|>") == 13
-    assert count(" " * 1_000_001) == 1_000_001
+async def test_text_that_would_make_tiktoken_raise_is_counted(real_tokenizer):
+    assert real_tokenizer("<|endoftext|>") == 7  # As ordinary text.
+    assert real_tokenizer("half a pair: \ud83d") > 3
+    assert real_tokenizer(" " * 1_000_001) == 500 * real_tokenizer(" " * 2_000) + 1
+
+
+async def test_texts_that_are_counted_at_once_each_get_their_own_count(real_tokenizer):
+    texts = [prose(3_000 + n, n) for n in range(6)]
+    counts = await asyncio.gather(*(asyncio.to_thread(real_tokenizer, text) for text in texts))
+    assert counts == list(map(real_tokenizer, texts))
+
+
+async def test_a_tokenizer_whose_process_is_killed_estimates_and_starts_another(
+    monkeypatch, real_tokenizer
+):
+    children = []
+    start = subprocess.Popen
+
+    def start_and_note(*arguments, **options):
+        children.append(start(*arguments, **options))
+        return children[-1]
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_note)
+    tokenizer = Tokenizer()
+    count = await tokenizer.counter()
+    children[0].kill()
+    children[0].wait()
+    text = "internationalisation " * 20
+    assert count(text) == estimate_tokens_rough(text) != real_tokenizer(text)
+    assert (await tokenizer.counter())(text) == real_tokenizer(text)
 
 
 @needs_data("kdconv-zh/travel_test.json", "locomo/conversations.json")

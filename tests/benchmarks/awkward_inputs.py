@@ -200,7 +200,9 @@ _MARKDOWN = "Some **bold** and `code`, with a [link](https://example.org).\n\n- 
 _CHINESE = "".join(map(chr, random.Random(0).choices(range(0x4E00, 0x9FA5), k=1_000_000)))
 
 SCENES = {
-    "a reply of 500 asterisks, a word and 500 more": _reply({"content": f"{'*' * 500}a{'*' * 500}"}),
+    "a reply of 500 asterisks, a word and 500 more": _reply(
+        {"content": f"{'*' * 500}a{'*' * 500}"}
+    ),
     "a reply with 60,000 newlines": _reply({"content": "a" + "\n" * 60_000 + "b"}),
     "a streamed reply of 264,000 characters": _reply(*_streamed(_MARKDOWN[:264_000], 200, 0.004)),
     "a stream that stalls before any text": _reply(60),

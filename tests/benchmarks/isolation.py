@@ -134,6 +134,8 @@ async def run(data):
         *(Figure(f"Beside {name}", str(outcome)) for name, outcome in outcomes.items()),
         Figure("Worst wait of the other chat", f"{worst:.3f} s", "under 0.25 s", worst < MAX_DELAY),
         Figure("Chats stuck", f"{stuck} of {len(outcomes)}", "none", not stuck),
-        Figure("Peak, six pictures", f"{pictures.peak:.0f} MB", "under 600 MB", pictures.peak < 600),
+        Figure(
+            "Peak, six pictures", f"{pictures.peak:.0f} MB", "under 600 MB", pictures.peak < 600
+        ),
         Figure("Added by /export or /erase", f"{added:.0f} MB", "under 100 MB", added < 100),
     ]

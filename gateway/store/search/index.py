@@ -9,13 +9,15 @@ from agent.messages import Message, calls_of, full_text
 from gateway.store import cursors, rows
 from gateway.store.db import dialects
 from gateway.store.db.schema import passages
-from gateway.store.search.terms import to_index_text
+from gateway.store.search.terms import indexing_work, to_index_text
 
 REBUILDING = "index"  # A cursor: the last passage indexed again, or 0. Absent when all is well.
 BATCH_SIZE = 500  # How many passages are indexed or removed at a time.
+REMAINDER = "unindexed:"  # With a message's id, a cursor: where its passages end so far.
 SEARCH_TOOLS = {"session_search", "lcm_grep", "lcm_describe", "lcm_expand"}
 
 _MAX_PASSAGE_LENGTH = 600
+_MAX_WORK = 40_000  # For one message in one write, by `indexing_work`.
 _BREAKS = '\n。 ,"'  # Where a passage may end, the best first.
 _PASSAGE_BITS = 32  # The low bits of a passage's id number it within its conversation.
 _MAX_MESSAGE_ID = 2**31 - 1
@@ -43,19 +45,38 @@ def passage_ids(sql: Connection, conversation_id: int, before: int | None = None
     return range(first, newest + 1 if newest else first)
 
 
-def add(sql: Connection, conversation_id: int, message: Message) -> None:
-    """Cut a stored message into passages, and make them searchable."""
+def add(sql: Connection, conversation_id: int, message: Message) -> bool:
+    """Cut a stored message into passages, and make them searchable. True if there is more."""
     if _is_a_search(message) or "standing" in message:
-        return
-    parts = list(_split(full_text(message)))
-    if not parts:
-        return
+        return False
+    return add_from(sql, conversation_id, message["id"], full_text(message), 0)
+
+
+def add_from(sql: Connection, conversation_id: int, message_id: int, text: str, start: int) -> bool:
+    """Add a batch of a message's passages. True if that leaves some for remainders.py."""
+    parts = []
+    work = 0
+    for offset, passage in _split(text, start):
+        parts.append((message_id, offset, passage))
+        start = offset + len(passage)
+        work += indexing_work(passage)
+        if work >= _MAX_WORK:
+            break
+    if parts:
+        _append(sql, conversation_id, parts)
+    if start < len(text):
+        cursors.put(sql, f"{REMAINDER}{message_id}", str(start))
+    return start < len(text)
+
+
+def _append(sql: Connection, conversation_id: int, parts: Sequence[tuple[int, int, str]]) -> None:
+    """Add passages to a conversation, each given as its message's id, its offset and its text."""
     next_id = passage_ids(sql, conversation_id).stop
     new_rows = []
     texts = {}
-    for passage_id, (start, text) in enumerate(parts, next_id):
+    for passage_id, (message_id, start, text) in enumerate(parts, next_id):
         new_rows.append(
-            {"id": passage_id, "message_id": message["id"], "start": start, "length": len(text)}
+            {"id": passage_id, "message_id": message_id, "start": start, "length": len(text)}
         )
         texts[passage_id] = text
     sql.execute(_ADD_PASSAGE, new_rows)
@@ -121,9 +142,8 @@ def _is_a_search(message: Message) -> bool:
     return bool(names) and names <= SEARCH_TOOLS and not message.get("content")
 
 
-def _split(text: str) -> Iterator[tuple[int, str]]:
+def _split(text: str, start: int) -> Iterator[tuple[int, str]]:
     """Cut a text into passages, each with its offset, at the best break in their second halves."""
-    start = 0
     while start < len(text):
         end = start + _MAX_PASSAGE_LENGTH
         if end < len(text):

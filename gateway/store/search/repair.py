@@ -14,7 +14,7 @@ from gateway.store import cursors
 from gateway.store.db import dialects
 from gateway.store.db.database import Database
 from gateway.store.db.schema import passages
-from gateway.store.search import index
+from gateway.store.search import index, remainders
 from gateway.store.search.terms import query_terms
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,7 @@ class IndexRepair:
     async def _rebuild(self, _: None) -> None:
         while await self._database.write(_next_batch):
             pass  # Other writes get their turn between batches.
+        await self.despite_damage(lambda: remainders.finish_all(self._database))
 
 
 def _is_sound(sql: Connection) -> bool:

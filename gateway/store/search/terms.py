@@ -38,6 +38,12 @@ def to_index_text(passage: str) -> str:
     return _UNSPACED.sub(spell_out, _normalise(passage))
 
 
+def indexing_work(passage: str) -> int:
+    """About what it costs to index a passage, in characters of English. Other scripts cost more."""
+    extra_bytes = len(passage.encode(errors="replace")) - len(passage)
+    return len(passage) + 4 * extra_bytes
+
+
 def query_terms(query: str) -> dict[str, float]:
     """A query's words and phrases with their weights, strongest first. They hold no punctuation.
 

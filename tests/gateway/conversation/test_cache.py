@@ -47,3 +47,29 @@ async def test_descriptors_threads_and_tasks_stay_flat(home, model):
     async with open_desk(configure(home, model)) as desk:
         early, late = await after_more_chats(range(10)), await after_more_chats(range(10, 70))
     assert all(after <= before + 4 for before, after in zip(early, late, strict=True))
+
+
+async def chat_beside_large_ones(desk, chats):
+    """Give these chats a large context each, and return whether the first is still in memory."""
+    for chat in chats:
+        await desk.ask(prose(2_000), chat=chat)
+    await desk.ask("hello", chat="small")
+    return 1 in [each.id for each in desk.gateway.conversations]
+
+
+async def test_a_large_chat_stays_in_memory_while_it_is_active(home, model, clock, monkeypatch):
+    monkeypatch.setattr("gateway.conversation.cache.MAX_BYTES", 10_000)
+    monkeypatch.setattr("gateway.conversation.cache._LARGE_BYTES", 12_000)
+    async with open_desk(configure(home, model), clock) as desk:
+        assert await chat_beside_large_ones(desk, "ab")
+        clock.time += 31 * 60
+        assert not await chat_beside_large_ones(desk, "b")
+
+
+async def test_large_active_chats_are_bounded_too(home, model, monkeypatch):
+    monkeypatch.setattr("gateway.conversation.cache._LARGE_BYTES", 12_000)
+    monkeypatch.setattr("gateway.conversation.cache.MAX_BYTES_LARGE_AND_ACTIVE", 50_000)
+    async with open_desk(configure(home, model)) as desk:
+        assert not await chat_beside_large_ones(desk, "abcdef")
+        sizes = list(map(desk.gateway.conversations.bytes_of, desk.gateway.conversations))
+    assert 25_000 < sum(size for size in sizes if size >= 12_000) <= 50_000

@@ -1,0 +1,45 @@
+"""What is left to index of long messages.
+
+The write that stores a message indexes only its start, as every chat waits for the writer. A cursor
+says where the rest begins, so the work goes on after a restart.
+"""
+
+from functools import partial
+
+from sqlalchemy import Connection, delete, select
+
+from agent.messages import full_text
+from gateway.store import rows
+from gateway.store.db.database import Database
+from gateway.store.db.schema import cursors, messages, sessions
+from gateway.store.search import index
+
+_PENDING = select(cursors.c.name).where(cursors.c.name.startswith(index.REMAINDER))
+_CONVERSATION = select(sessions.c.conversation_id).select_from(messages.join(sessions))
+
+
+async def finish_all(database: Database) -> None:
+    for name in await database.read(lambda sql: sql.scalars(_PENDING).all()):
+        await finish(database, int(name.removeprefix(index.REMAINDER)))
+
+
+async def finish(database: Database, message_id: int) -> None:
+    """Index the rest of a message. Other writes get their turn between batches."""
+    text = await database.read_in_thread(partial(_load_text, message_id))
+    while await database.write(partial(_next_batch, message_id, text)):
+        pass
+
+
+def _load_text(message_id: int, sql: Connection) -> str:
+    row = sql.execute(select(messages).filter_by(id=message_id)).first()
+    return full_text(rows.to_message(row)) if row else ""
+
+
+def _next_batch(message_id: int, text: str, sql: Connection) -> bool:
+    """Index some more, and say whether any is left. Whoever takes the cursor has the batch."""
+    take = delete(cursors).filter_by(name=f"{index.REMAINDER}{message_id}")
+    start = sql.scalar(take.returning(cursors.c.value))
+    conversation_id = sql.scalar(_CONVERSATION.where(messages.c.id == message_id))
+    if start is None or conversation_id is None:
+        return False
+    return index.add_from(sql, conversation_id, message_id, text, int(start))

@@ -1,0 +1,103 @@
+"""Models whose server fails: its probe for the window, or every call."""
+
+import pytest
+from aiohttp import web
+
+from gateway.models.registry import ModelRegistry
+from tests.fakes.models import Fail, FakeModel
+from tests.support import configure, open_desk, prose
+
+
+class FailingProbes(FakeModel):
+    """A server that answers calls, and has 503 for every other page while `is_failing`."""
+
+    is_failing = True
+    failed_probes = 0
+
+    async def _page(self, request):
+        if not self.is_failing:
+            return await super()._page(request)
+        self.failed_probes += 1
+        return web.Response(status=503)
+
+
+@pytest.fixture
+async def failing(model):
+    async with FailingProbes(window=32_000) as fake:
+        yield fake
+
+
+async def test_a_failing_probe_backs_off_and_keeps_the_model(home, failing, clock):
+    models = await ModelRegistry.start(configure(home, failing), clock, print)
+    first = (await models.options()).model
+    probed_at = []
+    for second in range(1_200):
+        before = failing.failed_probes
+        assert (await models.options()).model is first
+        probed_at += [second] if failing.failed_probes > before else []
+        clock.time += 1
+    assert probed_at == [2, 6, 14, 30, 62, 126, 254, 510, 810, 1_110]
+
+
+@pytest.mark.parametrize(("window", "is_kept"), [(32_000, True), (64_000, False)])
+async def test_the_model_is_replaced_only_if_its_window_turns_out_to_differ(
+    home, failing, clock, window, is_kept
+):
+    models = await ModelRegistry.start(configure(home, failing), clock, print)
+    first = (await models.options()).model
+    failing.is_failing = False
+    failing.window = window
+    clock.time += 300
+    later = (await models.options()).model
+    assert (later.limits.window, later.limits.provisional) == (window, False)
+    assert (later is first) == is_kept
+
+
+async def test_a_failing_probe_costs_no_prepared_summary(home, failing, clock):
+    async with open_desk(configure(home, failing), clock) as desk:
+        for n in range(22):
+            await desk.ask(prose(1_000, n))
+            clock.time += 20
+    assert len(failing.summaries) == len(desk.events) > 0
+
+
+@pytest.mark.parametrize("status", [401, 402, 404, 503])
+async def test_health_names_a_model_that_refuses_every_call_until_it_answers(home, model, status):
+    async with open_desk(configure(home, model)) as desk:
+        health = desk.gateway.frontend.health
+        model.otherwise = Fail(status)
+        await desk.ask("hello")
+        assert "refuses every call" in (await health.problems())["model fake-model"]
+        model.otherwise = "Back again."
+        await desk.ask("hello")
+        assert await health.problems() == {}
+
+
+async def test_a_refused_request_counts_only_from_a_second_chat_and_is_not_quoted(home, model):
+    model.otherwise = lambda seen: Fail(400, {"error": {"message": f"Bad: {seen.last.text}"}})
+    async with open_desk(configure(home, model)) as desk:
+        health = desk.gateway.frontend.health
+        await desk.ask("my diagnosis")
+        await desk.ask("my diagnosis, again")
+        assert await health.problems() == {}
+        await desk.ask("my salary", chat="b")
+        problem = (await health.problems())["model fake-model"]
+    assert "Several chats" in problem and "diagnosis" not in problem and "salary" not in problem
+
+
+async def test_a_model_that_only_one_chat_has_chosen_is_not_named(home, model):
+    model.windows["other-model"] = 64_000
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("/model other-model")
+        model.otherwise = Fail(401)
+        await desk.ask("hello")
+        assert model.turns[-1].body["model"] == "other-model"
+        assert await desk.gateway.frontend.health.problems() == {}
+
+
+async def test_health_names_the_main_model_while_a_fallback_answers(home, model):
+    model.windows["spare"] = 64_000
+    model.otherwise = lambda seen: "Hello." if seen.body["model"] == "spare" else Fail(402)
+    async with open_desk(configure(home, model, model_settings={"fallbacks": ["spare"]})) as desk:
+        assert "Hello." in await desk.ask("hello")
+        assert list(await desk.gateway.frontend.health.problems()) == ["model fake-model"]
