@@ -213,7 +213,7 @@ class Frontend:
     supervisor: PlatformSupervisor
 
 
-def _build_frontend(services: Services, turns: TurnQueue, *checks: Check) -> Frontend:
+def _build_frontend(services: Services, turns: TurnQueue, *more_checks: Check) -> Frontend:
     settings = services.config.settings
     database = services.database
     clock = services.clock
@@ -230,7 +230,7 @@ def _build_frontend(services: Services, turns: TurnQueue, *checks: Check) -> Fro
     retrier = Retrier(database, clock, platforms, intake, turns)
     reminders = ReminderScheduler(database, clock, platforms, turns, services.delivery, retrier)
     check_chats = partial(stuck_chats, database, platforms, settings.health.max_wait_seconds)
-    checks = [check_chats, services.models.problems, *checks]
+    checks: list[Check] = [check_chats, services.models.problems, *more_checks]
     health = Health(database, platforms.values(), settings.health.listen, checks)
     supervisor = PlatformSupervisor(platforms.values(), intake, health, database, clock)
     return Frontend(intake, reminders, health, supervisor)

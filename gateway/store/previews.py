@@ -75,7 +75,9 @@ def _abandon(sql: Connection, which: ColumnElement[bool]) -> list[PreviewMessage
 
 
 def _inbox_id(sql: Connection, asked: Incoming) -> int | None:
-    return sql.scalar(select(inbox.c.id).filter_by(platform=asked.chat.platform, key=asked.key))
+    query = select(inbox.c.id).filter_by(platform=asked.chat.platform, key=asked.key)
+    found: int | None = sql.scalar(query)
+    return found
 
 
 @writes

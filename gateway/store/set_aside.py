@@ -47,7 +47,7 @@ class Entry:
     retry: int  # 1 while it waits for a retry.
 
 
-_ENTRIES: Select[Any] = select(*set_aside.c[tuple(Entry.__dataclass_fields__)])
+_ENTRIES: Select[*tuple[Any, ...]] = select(*set_aside.c[tuple(Entry.__dataclass_fields__)])
 
 
 def add(sql: Connection, item: Item, cause: GaveUp) -> None:
