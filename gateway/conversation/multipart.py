@@ -1,6 +1,7 @@
 """An album, or a paste that the client has split, arrives in parts and is one message."""
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from dataclasses import replace
 
 from agent.clock import Clock
@@ -46,35 +47,56 @@ class Multipart:
 
     async def gather(self, item: InboxItem) -> InboxItem:
         """The item with all its parts, waited for until a silence. Most messages wait for none."""
+        if item.attempts or not may_have_more_parts(item.message):
+            return item
+        parts = await self._parts_of(item)
+        if len(parts) == 1:
+            return item
+        return await inbox.merge(self._database, parts, _join([each.message for each in parts]))
+
+    async def _parts_of(self, first: InboxItem) -> list[InboxItem]:
+        parts = [first]
+        size = len(first.message.text)
+        async with aclosing(self._more_from_sender(first)) as arrivals:
+            async for later in arrivals:
+                if not self.continues(parts[-1].message, later.message):
+                    break
+                parts.append(later)
+                size += len(later.message.text)
+                if size > MAX_TEXT_CHARS or not may_have_more_parts(later.message):
+                    break
+        return parts
+
+    async def _more_from_sender(self, first: InboxItem) -> AsyncGenerator[InboxItem]:
+        """Yield what its sender has sent after an item, until they fall silent."""
+        platforms = [first.message.chat.platform]
+        patience = _ALBUM_SILENCE if first.message.album else _PASTE_SILENCE
+        last_read = first.id
         silence = 0.0
-        while may_have_more_parts(item.message) and not item.attempts:
-            later = await self._next_from_sender(item)
-            if later and self.continues(item.message, later.message):
-                whole = _join(item.message, later.message)
-                item = await inbox.merge(self._database, item, later, whole)
-                silence = 0
-            elif later or silence >= (_ALBUM_SILENCE if item.message.album else _PASTE_SILENCE):
-                break
-            else:
-                await self._clock.sleep(_POLL_SECONDS)
-                silence += _POLL_SECONDS
-        return item
-
-    async def _next_from_sender(self, item: InboxItem) -> InboxItem | None:
-        platforms = [item.message.chat.platform]
-        backlog = await inbox.waiting(self._database, item.conversation_id, platforms)
-        later = (each for each in backlog.items if each.id > item.id)
-        return next((each for each in later if each.message.sender == item.message.sender), None)
+        while True:
+            backlog = await inbox.waiting(
+                self._database, first.conversation_id, platforms, after=last_read
+            )
+            for item in backlog.items:
+                last_read = item.id
+                if item.message.sender == first.message.sender:
+                    silence = 0
+                    yield item
+            if silence >= patience:
+                return
+            await self._clock.sleep(_POLL_SECONDS)
+            silence += _POLL_SECONDS
 
 
-def _join(first: Incoming, later: Incoming) -> Incoming:
-    """Two parts as one. A client cuts at a line's end if it can, and drops that line break."""
-    cut_in_mid_line = first.text and len(first.text) % _HARD_CUT == 0
-    separator = "" if cut_in_mid_line else "\n"
+def _join(parts: list[Incoming]) -> Incoming:
+    """The parts as one. A client cuts at a line's end if it can, and drops that line break."""
+    texts = [part.text for part in parts if part.text]
+    ended = [text if len(text) % _HARD_CUT == 0 else f"{text}\n" for text in texts[:-1]]
+    text = "".join([*ended, *texts[-1:]])
     return replace(
-        first,
-        text=separator.join(filter(None, [first.text, later.text])),
-        addressed=first.addressed or later.addressed,
-        attachments=first.attachments + later.attachments,
-        may_continue=later.may_continue and len(first.text) < MAX_TEXT_CHARS,
+        parts[0],
+        text=text,
+        addressed=any(part.addressed for part in parts),
+        attachments=tuple(each for part in parts for each in part.attachments),
+        may_continue=parts[-1].may_continue and len(text) <= MAX_TEXT_CHARS,
     )

@@ -193,9 +193,8 @@ class Turn:
     async def _take_in(self, belongs: Callable[[Incoming], bool]) -> bool:
         """Add the messages that wait next to this turn, as far as they belong. True if any did."""
         platforms = [self.item.message.chat.platform]
-        backlog = await inbox.waiting(self.database, self.conversation.id, platforms)
-        later = (item for item in backlog.items if item.id > self.item.id)
-        taken = list(takewhile(lambda item: belongs(item.message), later))
+        later = await inbox.waiting(self.database, self.conversation.id, platforms, self.item.id)
+        taken = list(takewhile(lambda item: belongs(item.message), later.items))
         if taken:
             arrivals = [(item, await self._read(item.message)) for item in taken]
             await self.conversation.transcript.take_in(arrivals)

@@ -37,6 +37,7 @@ _WAITING = (
     )
     .where(inbox.c.done == 0, inbox.c.conversation_id == bindparam("conversation"))
     .where(inbox.c.platform.in_(bindparam("platforms", expanding=True)))
+    .where(inbox.c.id > bindparam("after"))
     .order_by(inbox.c.id)
     .limit(bindparam("limit"))
 )
@@ -101,10 +102,14 @@ def accept_and_peek(
 
 
 def _backlog(
-    sql: Connection, conversation_id: int, platforms: Collection[str], limit: int = _MAX_BACKLOG
+    sql: Connection,
+    conversation_id: int,
+    platforms: Collection[str],
+    after: int = 0,
+    limit: int = _MAX_BACKLOG,
 ) -> Backlog:
-    wanted = {"conversation": conversation_id, "platforms": list(platforms), "limit": limit}
-    found = sql.execute(_WAITING, wanted).all()
+    wanted = {"conversation": conversation_id, "platforms": list(platforms)}
+    found = sql.execute(_WAITING, wanted | {"after": after, "limit": limit}).all()
     if not found:
         return Backlog([])
     shared = any(row.shared for row in found)
@@ -128,10 +133,11 @@ def waiting_conversations(sql: Connection, platforms: Collection[str]) -> list[i
 
 
 @writes
-def merge(sql: Connection, first: InboxItem, later: InboxItem, whole: Incoming) -> InboxItem:
-    """Make two parts of a message one item: the first becomes the whole, and the later closes."""
+def merge(sql: Connection, parts: Sequence[InboxItem], whole: Incoming) -> InboxItem:
+    """Make a message's parts one item: the first becomes the whole, and the others close."""
+    first, *others = parts
     sql.execute(_OPEN.values(message=asdict(whole)), {"item": first.id})
-    close_row(sql, later.id)
+    sql.execute(_CLOSE, [{"item": each.id} for each in others])
     return replace(first, message=whole)
 
 

@@ -59,7 +59,7 @@ class Telegram(rig.Telegram):
 
 
 class Model(rig.Model):
-    """A model that streams `script` to the next request that says "scripted"."""
+    """A model that streams `script` to the next request that says "play the script"."""
 
     def __init__(self):
         super().__init__()
@@ -67,9 +67,9 @@ class Model(rig.Model):
         self.pictures = 0
 
     async def _answer(self, request):
-        end = (await request.read())[-2_000:]
-        self.pictures = max(self.pictures, (await request.read()).count(b"data:image/"))
-        if self.script is None or b"scripted" not in end:
+        body = await request.read()
+        self.pictures = max(self.pictures, body.count(b"data:image/"))
+        if self.script is None or b"play the script" not in body:
             return await super()._answer(request)
         script, self.script = self.script, None
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
@@ -95,7 +95,8 @@ def _refusal(status, **parameters):
 def _reply(*script):
     async def scene(telegram, model):
         model.script = script
-        await telegram.command("scripted")
+        await telegram.command("play the script")
+        assert model.script is None, "The model was not asked for its script."
 
     return scene
 
