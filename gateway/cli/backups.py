@@ -16,8 +16,12 @@ def back_up(file: Path | None) -> None:
     target = file or Path()
     if target.is_dir():
         target /= f"threadkeep-{time.strftime('%Y%m%d-%H%M%S')}.tar.gz"
-    backups.back_up(home, target)
+    left_out = backups.back_up(home, target)
     print(f"Saved {target}. It holds your keys, so keep it private.")
+    if left_out:
+        print("It does not hold these:")
+    for each in left_out:
+        print(f"  {each.name!r}: {each.reason}")  # A name may hold any character.
     if home.read_config().get("database") or _URL_VARIABLE in os.environ | home.read_env():
         print("It does not hold the PostgreSQL database. Back that up with pg_dump.")
 

@@ -6,11 +6,11 @@ import tarfile
 import tempfile
 import time
 import zlib
-from contextlib import suppress
 from pathlib import Path
 
 from agent.errors import ThreadkeepError
 from gateway.config.home import Home
+from gateway.ops.archiving import LeftOut, add_trees
 from gateway.store.db.copying import copy_database, find_damage
 
 # What is saved beside the database. A ChatGPT login is left out: its token works once, so an old
@@ -19,8 +19,11 @@ _FILES = ("config.yaml", ".env", "workspaces", "plugins", "engine-data", "plugin
 _DATABASE = "state.db"
 
 
-def back_up(home: Home, target: Path) -> None:
-    """Write a home, which may be in use, to a private archive. This blocks."""
+def back_up(home: Home, target: Path) -> list[LeftOut]:
+    """Write a home, which may be in use, to a private archive. This blocks.
+
+    Return what could not be saved.
+    """
     if target.exists():
         raise ThreadkeepError(f"{target} exists already. Choose another name.")
     if not any((home.path / name).exists() for name in (_DATABASE, *_FILES)):
@@ -35,21 +38,11 @@ def back_up(home: Home, target: Path) -> None:
                     asyncio.run(copy_database(home.database, copy))
                     _require_sound(copy, home.database)
                     archive.add(copy, _DATABASE)
-                for name in _FILES:
-                    _add_tree(archive, (home.path / name).resolve(), name)
+                left_out = add_trees(archive, home.path, _FILES, skip=Path(scratch))
             unfinished.rename(target)
     except OSError as error:
         raise ThreadkeepError(f"{target} cannot be written: {error.strerror}.") from error
-
-
-def _add_tree(archive: tarfile.TarFile, path: Path, name: str) -> None:
-    """Add a file, link or folder. What vanishes is skipped: the agent is still at work."""
-    with suppress(FileNotFoundError):
-        if path.is_symlink() or path.is_file() or path.is_dir():
-            archive.add(path, name, recursive=False)
-        if path.is_dir() and not path.is_symlink():
-            for inner in sorted(path.iterdir()):
-                _add_tree(archive, inner, f"{name}/{inner.name}")
+    return left_out
 
 
 def restore(home: Home, source: Path) -> Path | None:
