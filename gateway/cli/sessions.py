@@ -1,8 +1,11 @@
 """`threadkeep sessions`."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import BinaryIO
 from zoneinfo import ZoneInfo
 
 from agent.errors import ThreadkeepError
@@ -14,8 +17,8 @@ from gateway.cli.stored import find_lineage, latest_first, with_database
 from gateway.config.home import Config
 from gateway.models.describe import pluralise
 from gateway.platforms.console import strip_control
-from gateway.reports.export import to_file
-from gateway.store import chats, lineages
+from gateway.reports.export import Format
+from gateway.store import chats, exports
 from gateway.store.db.database import Database
 from gateway.store.search import retrieval
 
@@ -41,18 +44,17 @@ def list_all() -> None:
 
 def show(session: str | None) -> None:
     """Print a lineage as Markdown."""
-    _print_safely(_render(session, "markdown").decode().rstrip())
+    _render(session, "markdown", lambda data: sys.stdout.write(strip_control(data.decode())))
 
 
 def export(session: str | None, form: str, output: Path | None) -> None:
     """Write a lineage to a new private file, or to standard output."""
-    data = _render(session, form)
     if output is None:
-        sys.stdout.buffer.write(data)
+        _render(session, form, sys.stdout.buffer.write)
         return
     try:
-        output.touch(mode=0o600, exist_ok=False)
-        output.write_bytes(data)
+        with _new_private_file(output) as file:
+            _render(session, form, file.write)
     except OSError as error:
         raise ThreadkeepError(f"{output} cannot be written: {error.strerror}.") from error
 
@@ -77,14 +79,28 @@ def find(words: str) -> None:
     _print_safely("\n\n".join(with_database(search)) or "Nothing found. Try other words.")
 
 
-def _render(session: str | None, form: str) -> bytes:
-    async def read(config: Config, database: Database) -> bytes:
-        lineage = await find_lineage(database, session)
-        said = await lineages.all_originals(database, lineage_id=lineage.session.lineage_id)
-        _, data = to_file(said, ZoneInfo(config.settings.chat.timezone), form)
-        return data
+def _render(session: str | None, form: str, write: Callable[[bytes], object]) -> None:
+    """Write a lineage, a few messages at a time."""
 
-    return with_database(read)
+    async def stream(config: Config, database: Database) -> None:
+        encode = Format.named(form, ZoneInfo(config.settings.chat.timezone)).encode
+        lineage_id = (await find_lineage(database, session)).session.lineage_id
+        async for chunk in exports.read(database, encode, paced=False, lineage_id=lineage_id):
+            write(chunk.data)
+
+    with_database(stream)
+
+
+@contextmanager
+def _new_private_file(path: Path) -> Iterator[BinaryIO]:
+    """Create a file, which is removed again unless it is written to its end."""
+    path.touch(mode=0o600, exist_ok=False)
+    try:
+        with path.open("wb") as file:
+            yield file
+    except BaseException:
+        path.unlink()
+        raise
 
 
 def _print_safely(text: str) -> None:

@@ -1,37 +1,66 @@
 """Taking one's data away, and having it deleted."""
 
 import asyncio
-import gzip
-import shutil
+from contextlib import aclosing
 
 from agent.clock import Clock
 from gateway.commands.invocation import Invocation
 from gateway.config.home import Config
 from gateway.conversation.fact_learner import FactLearner
 from gateway.delivery.sender import Delivery
-from gateway.envelopes import Post
-from gateway.reports.export import to_file
-from gateway.store import erasure, people
+from gateway.envelopes import Chat, Post
+from gateway.reports.export import Format, to_files
+from gateway.runtime.folders import remove_folder
+from gateway.runtime.slots import without_slots
+from gateway.store import chats, erasure, exports, people
 from gateway.store.db.database import Database
-from gateway.store.lineages import all_originals
 from gateway.store.search.repair import IndexRepair
 
 _CONFIRM_SECONDS = 300
+_MAX_FILE_BYTES = 3_000_000  # A file enters the outbox in one write, which every chat waits for.
+_OUTBOX_POLL_SECONDS = 0.2
+
+_TOO_LARGE = (
+    "A message here is too large to send, even when packed. "
+    "The owner can use `threadkeep sessions export`."
+)
+_ERASED = "Erased. What others, or I, said about you in a group is still there."
+_FILES_LEFT = " Some of your files could not be deleted: ask the owner to remove them."
+_LOG_LEFT = (
+    " Another program is reading the database, so its log still has copies. "
+    "To clear them, use /erase again later."
+)
 
 
 async def export(invocation: Invocation, database: Database, delivery: Delivery) -> str | Post:
-    said = await all_originals(database, conversation_id=invocation.conversation.id)
-    if not said:
-        return "Nothing has been said here yet."
-    zone = await invocation.transcript.time_zone()
-    suffix, data = await asyncio.to_thread(to_file, said, zone, invocation.argument)
-    limit = delivery.largest_upload(invocation.message.chat)
-    if len(data) > limit:
-        suffix += ".gz"
-        data = await asyncio.to_thread(gzip.compress, data)
-    if len(data) > limit:
-        return "It is too large even when packed. The owner can use `threadkeep sessions export`."
-    return Post(f"conversation.{suffix}", data=data)
+    """Send the conversation as a file, or in parts. After a restart it goes on with the next."""
+    item = invocation.turn.item
+    chat = item.message.chat
+    form = Format.named(invocation.argument, await invocation.transcript.time_zone())
+    limit = delivery.largest_upload(chat)
+    sent, after = await exports.progress(database, item)
+    chunks = exports.read(database, form.encode, after, conversation_id=item.conversation_id)
+    files = to_files(chunks, form.suffix, min(limit, _MAX_FILE_BYTES), number=sent + 1)
+    async with aclosing(files):
+        async for file in files:
+            if len(file.data) > limit:
+                return _TOO_LARGE
+            post = Post(file.name, data=file.data)
+            if sent:
+                await _wait_for_files(database, chat)
+            if file.is_last:
+                return post
+            sent += 1
+            await exports.post_part(database, item, post, sent, file.last_id)
+            delivery.wake(chat)
+    return "Nothing has been said here yet."
+
+
+async def _wait_for_files(database: Database, chat: Chat) -> None:
+    """Wait until the chat's files have gone, so that its outbox holds one part at a time."""
+    async with without_slots():
+        while await exports.has_unsent_file(database, chat):  # noqa: ASYNC110
+            await asyncio.sleep(_OUTBOX_POLL_SECONDS)  # The sender may be another process.
 
 
 async def erase(
@@ -42,23 +71,35 @@ async def erase(
     facts: FactLearner,
     index: IndexRepair,
 ) -> str:
+    """Ask for a confirmation, or act on one. After a restart it goes on with what is left."""
     conversation = invocation.conversation
-    message = invocation.message
-    code = await people.redeem(database, "erase", invocation.argument, clock.now())
-    if not code or code.identity != message.identity:
-        new = await people.issue(database, "erase", message, clock.now(), _CONFIRM_SECONDS)
-        return (
-            "This deletes our whole conversation with its files, rules and memory, and your "
-            "messages in groups. It cannot be undone; /export gives you a copy first. To go ahead, "
-            f"send within five minutes:\n/erase {new}"
-        )
-    await conversation.leave()
-    await facts.cancel(conversation.id)
-    for folder in (conversation.workspace, config.home.engine_storage(conversation.id)):
-        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-    identities = [person.identity for person in await people.linked(database, message.identity)]
-    await index.despite_damage(
-        lambda: erasure.erase(database, conversation.id, message.chat, identities)
+    item = invocation.turn.item
+    begun = await erasure.begun_by(database, item)
+    if begun is None:
+        code = await people.find(database, "erase", invocation.argument, clock.now())
+        if not code or code.identity != item.message.identity:
+            return await _ask_to_confirm(invocation, database, clock)
+        await conversation.leave()
+        await facts.cancel(conversation.id)
+        begun = await erasure.begin(database, item)
+
+    owners = [conversation.id, *await chats.absorbed_by(database, conversation.id)]
+    folders = [*map(config.home.workspace, owners), *map(config.home.engine_storage, owners)]
+    removed = [await asyncio.to_thread(remove_folder, folder) for folder in folders]
+    await erasure.carry_out(database, index, begun)
+    reply = _ERASED
+    if not all(removed):
+        reply += _FILES_LEFT
+    if not await database.scrub():
+        reply += _LOG_LEFT
+    await erasure.finish(database, begun, item, Post(reply))
+    return reply
+
+
+async def _ask_to_confirm(invocation: Invocation, database: Database, clock: Clock) -> str:
+    code = await people.issue(database, "erase", invocation.message, clock.now(), _CONFIRM_SECONDS)
+    return (
+        "This deletes our whole conversation with its files, rules and memory, and your "
+        "messages in groups. It cannot be undone; /export gives you a copy first. To go ahead, "
+        f"send within five minutes:\n/erase {code}"
     )
-    await database.scrub()
-    return "Erased. What others, or I, said about you in a group is still there."

@@ -107,7 +107,9 @@ COMMANDS = {
             tools.terminal,
             owner=True,
         ),
-        Command("export", "[format]", "Send the conversation as a file", data.export),
+        Command(
+            "export", "[format]", "Send the conversation as a file", data.export, interruptible=True
+        ),
         Command(
             "erase", "[code]", "Delete your data, after a confirmation", data.erase, private=True
         ),

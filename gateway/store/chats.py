@@ -3,12 +3,11 @@
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from gateway.envelopes import Chat
-from gateway.store import cursors, rows, sessions
+from gateway.store import cursors, handover, sessions
 from gateway.store.db import schema
 from gateway.store.db.database import reads, writes
 from gateway.store.db.rules import Readdress, Reassign, find_rules
 from gateway.store.db.schema import chats, conversations, metadata, standing
-from gateway.store.search import index
 
 _CREATE = insert(conversations).returning(conversations.c.id)
 _ADD = insert(chats)
@@ -73,24 +72,19 @@ def absorb(sql: Connection, kept: int, other: int) -> None:
     """
     if kept == other:
         return
-    _reindex(sql, kept, other)
+    handover.begin(sql, kept, other)
     sessions.supersede(sql, other)
     running = update(schema.sessions).filter_by(conversation_id=other, end_reason=None)
     sql.execute(running.values(end_reason="link", ended_at=schema.sessions.c.started_at))
-    for table, _ in find_rules(metadata, "link", Reassign):
-        sql.execute(update(table).filter_by(conversation_id=other).values(conversation_id=kept))
+    for table, rule in find_rules(metadata, "link", Reassign):
+        if not rule.gradually:
+            sql.execute(update(table).filter_by(conversation_id=other).values(conversation_id=kept))
+    waiting = update(schema.inbox).filter_by(done=0, conversation_id=other)
+    sql.execute(waiting.values(conversation_id=kept))
     _merge_standing(sql, kept, other)
     sql.execute(update(conversations).filter_by(id=other).values(session_id=None))
     for each in [other, *_absorbed_by(sql, other)]:
         cursors.put(sql, f"{_HEIR}{each}", str(kept))
-
-
-def _reindex(sql: Connection, kept: int, other: int) -> None:
-    """Make what was said in `other` searchable from `kept` instead."""
-    said = [rows.to_message(row) for row in sql.execute(rows.originals(conversation_id=other))]
-    index.remove(sql, other)
-    for message in said:
-        index.add(sql, kept, message)
 
 
 def _merge_standing(sql: Connection, kept: int, other: int) -> None:

@@ -1,55 +1,123 @@
-"""Erasing a person's data: the one act that deletes or rewrites stored messages."""
+"""Erasing a person's data: the one act that deletes or rewrites stored messages.
 
-from collections.abc import Collection
+1. `begin`, one short transaction, takes their history out of its conversation and records the
+   erasure. From then on the conversation is blank.
+2. `carry_out` deletes that history, and their words in groups, in batches. It can be repeated, so
+   after a kill it simply starts again on what is left.
+3. `finish` drops the record, and queues the acknowledgement in the same transaction.
+
+Each table in schema.py declares what becomes of its rows.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, delete, select, update
+from sqlalchemy import ColumnElement, Connection, Select, delete, insert, select, update
 
-from agent.compaction import prompts
-from agent.history.system_prompt import first_block
-from agent.messages import text_of
-from gateway.envelopes import Chat
-from gateway.store import rows
+from gateway.envelopes import Chat, InboxItem, Post
+from gateway.store import cursors, group_erasure, inbox, people, rows
 from gateway.store.chats import audience_of
-from gateway.store.db import dialects
-from gateway.store.db.database import writes
+from gateway.store.db import batches, schema
+from gateway.store.db.database import Database, reads, writes
 from gateway.store.db.rules import DeleteRows, find_rules
 from gateway.store.db.schema import (
     chats,
     conversations,
     messages,
     metadata,
-    nodes,
-    people,
     reminders,
     sessions,
     standing,
 )
-from gateway.store.search import index
+from gateway.store.group_erasure import Author
+from gateway.store.search.repair import IndexRepair
 from gateway.store.sessions import supersede
 
-_ERASED = "[Erased at its author's request.]"
-_QUOTING_KEYS = ("recalled", "provider_data")  # Keys of any message that may repeat other ones.
+_SESSIONS_AT_ONCE = 20  # Deleting one scans the table for its children.
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """An erasure that has been confirmed and is not finished."""
+
+    conversation_id: int
+    item_id: int  # The command in the inbox, which stays open until the end.
+    identities: list[str]
+    last_message_id: int  # What they say in a group after confirming is not erased.
+    # The groups in which they spoke, with their names there. The messages cease to tell.
+    groups: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def tombstone(self) -> int:
+        """The id of the conversation that holds the history meanwhile. No chat leads to it."""
+        return -self.conversation_id
+
+    @property
+    def author(self) -> Author:
+        return Author(self.identities, self.last_message_id)
+
+
+def _cursor_name(conversation_id: int) -> str:
+    return f"erasure:{conversation_id}"
+
+
+def _load(sql: Connection, conversation_id: int) -> Erasure | None:
+    stored = cursors.get(sql, _cursor_name(conversation_id))
+    return Erasure(**json.loads(stored)) if stored else None
+
+
+def _save(sql: Connection, erasure: Erasure) -> None:
+    cursors.put(sql, _cursor_name(erasure.conversation_id), json.dumps(asdict(erasure)))
+
+
+@reads
+def begun_by(sql: Connection, item: InboxItem) -> Erasure | None:
+    """The erasure that an earlier attempt at this command has left unfinished."""
+    erasure = _load(sql, item.conversation_id)
+    return erasure if erasure and erasure.item_id == item.id else None
 
 
 @writes
-def erase(sql: Connection, conversation_id: int, chat: Chat, identities: Collection[str]) -> None:
-    """Erase a person: their own conversation whole, and their words from groups.
+def begin(sql: Connection, item: InboxItem) -> Erasure:
+    """Start to erase the sender of a command. It takes over what an earlier erasure has left."""
+    conversation_id = item.conversation_id
+    identities = [person.identity for person in people.find_linked(sql, item.message.identity)]
+    erasure = Erasure(conversation_id, item.id, identities, rows.last_id(sql))
+    if earlier := _load(sql, conversation_id):
+        identities = sorted({*identities, *earlier.identities})
+        erasure = replace(erasure, identities=identities, groups=earlier.groups)
+    else:
+        sql.execute(insert(conversations), {"id": erasure.tombstone, "audience": ""})
+    _save(sql, erasure)
 
-    Each table in schema.py declares what becomes of its rows.
-    """
-    # These three need the rows that are about to be deleted.
     supersede(sql, conversation_id)
-    index.remove(sql, conversation_id)
     _delete_standing(sql, conversation_id)
-
-    _delete_declared_rows(sql, conversation_id, identities)
-    _reset_conversation(sql, conversation_id, chat)
-    for group in _find_groups(sql, identities):
-        _erase_from_group(sql, group, identities)
-    _delete_reminders(sql, identities)
+    _delete_reminders(sql, erasure)
     _unlink_identities(sql, identities)
-    dialects.of(sql).purge_index(sql)
+    own = update(sessions).filter_by(conversation_id=conversation_id)
+    sql.execute(own.values(conversation_id=erasure.tombstone, parent_session_id=None))
+    _reset_conversation(sql, conversation_id, item.message.chat)
+    return erasure
+
+
+async def carry_out(database: Database, index: IndexRepair, erasure: Erasure) -> None:
+    """Delete the history that `begin` has taken out, and erase the person's words in groups."""
+    erasure = await _record_groups(database, erasure)
+    # The index is first, since it has to be told the words that it is to forget.
+    in_history = messages.c.session_id.in_(_select_session_ids(erasure.tombstone))
+    await index.forget(in_history | erasure.author.wrote)
+    for group, names in erasure.groups.items():
+        await group_erasure.erase(database, int(group), erasure.author, names)
+    await _delete_declared_rows(database, erasure)
+
+
+@writes
+def finish(sql: Connection, erasure: Erasure, item: InboxItem, reply: Post) -> None:
+    sql.execute(delete(conversations).filter_by(id=erasure.tombstone))
+    cursors.put(sql, _cursor_name(erasure.conversation_id), None)
+    supersede(sql, erasure.conversation_id)  # A worker may have stored a draft meanwhile.
+    inbox.close_item(sql, item, [reply])
 
 
 def _select_session_ids(conversation_id: int) -> Select[Any]:
@@ -57,20 +125,31 @@ def _select_session_ids(conversation_id: int) -> Select[Any]:
     return select(sessions.c.id).filter_by(conversation_id=conversation_id)
 
 
-def _delete_declared_rows(
-    sql: Connection, conversation_id: int, identities: Collection[str]
-) -> None:
+async def _record_groups(database: Database, erasure: Erasure) -> Erasure:
+    found = await database.scan(lambda sql: group_erasure.find_groups(sql, erasure.author))
+    groups = dict(erasure.groups)
+    for group, names in found.items():
+        groups[str(group)] = sorted({*names, *groups.get(str(group), ())})
+    recorded = replace(erasure, groups=groups)
+    await database.write(lambda sql: _save(sql, recorded))
+    return recorded
+
+
+async def _delete_declared_rows(database: Database, erasure: Erasure) -> None:
     """Carry out every table's `DeleteRows`."""
+    session_ids = _select_session_ids(erasure.tombstone)
     theirs: dict[str, Any] = {
-        "conversation_id": [conversation_id],
-        "session_id": _select_session_ids(conversation_id),
-        "lineage_id": _select_session_ids(conversation_id),
-        "identity": identities,
+        "conversation_id": [erasure.conversation_id],
+        "session_id": session_ids,
+        "lineage_id": session_ids,
+        "identity": erasure.identities,
     }
-    rules = find_rules(metadata, "erase", DeleteRows)
-    rules.sort(key=lambda found: found[0] is sessions)  # Last, as others are found through it.
-    for table, rule in rules:
-        sql.execute(delete(table).where(table.c[rule.by].in_(theirs[rule.by])))
+    for table, rule in find_rules(metadata, "erase", DeleteRows):
+        if table is not sessions:
+            await batches.delete_rows(database, table, table.c[rule.by].in_(theirs[rule.by]))
+    # These are last, as the others are found through them.
+    in_history: ColumnElement[bool] = sessions.c.conversation_id == erasure.tombstone
+    await batches.delete_rows(database, sessions, in_history, _SESSIONS_AT_ONCE)
 
 
 def _delete_standing(sql: Connection, conversation_id: int) -> None:
@@ -89,65 +168,14 @@ def _reset_conversation(sql: Connection, conversation_id: int, chat: Chat) -> No
     sql.execute(own.values(**blank, audience=chat.audience))
 
 
-def _find_groups(sql: Connection, identities: Collection[str]) -> list[int]:
-    """The conversations that still hold a message from one of these identities."""
-    sent_by_them = messages.c.extra["sender"].as_string().in_(identities)
-    query = select(sessions.c.conversation_id).join(messages).where(sent_by_them)
-    return list(sql.scalars(query.distinct()))
-
-
-def _erase_from_group(sql: Connection, conversation_id: int, identities: Collection[str]) -> None:
-    """Overwrite their messages in a group, and drop whatever may repeat their words.
-
-    That is its summaries, quotations and facts. The first two are made again from what is left.
-    """
-    session_ids = _select_session_ids(conversation_id)
-    every = sql.execute(select(messages).where(messages.c.session_id.in_(session_ids))).all()
-    theirs = {row.id: row for row in every if row.extra.get("sender") in identities}
-    index.remove(sql, conversation_id, theirs)
-    for row in every:
-        if row.id in theirs:
-            changes = {"content": _ERASED, "origin": "note", "extra": {}}
-        else:
-            changes = _strip_repetitions(row)
-        if changes:
-            sql.execute(update(messages).filter_by(id=row.id).values(changes))
-    sql.execute(delete(nodes).where(nodes.c.lineage_id.in_(session_ids)))
-    speakers = filter(None, (row.extra.get("speaker") for row in theirs.values()))
-    _forget_facts(sql, conversation_id, {speaker.split()[0] for speaker in speakers})
-    sql.execute(update(sessions).filter_by(conversation_id=conversation_id).values(state={}))
-    supersede(sql, conversation_id)
-
-
-def _strip_repetitions(row: Row[Any]) -> dict[str, Any]:
-    """The changes, if any, that rid someone else's row of what may repeat erased words."""
-    if "standing" in row.extra:  # The next turn tells the model what still stands.
-        content = text_of(first_block(rows.to_message(row))) if row.role == "system" else "Noted."
-        return {"content": content, "extra": {}}
-    if row.origin == "summary":  # The gap has the next compaction summarise it all again.
-        empty = {"body": "", "digest": [], "gap": [1, row.original_id or row.id]}
-        return {"content": prompts.PREAMBLE, "extra": {"summary": empty}}
-    extra = {key: value for key, value in row.extra.items() if key not in _QUOTING_KEYS}
-    if extra.get("name") in index.SEARCH_TOOLS:
-        return {"content": _ERASED, "extra": extra}
-    return {} if extra == row.extra else {"extra": extra}
-
-
-def _forget_facts(sql: Connection, conversation_id: int, names: Collection[str]) -> None:
-    """Blank the group's facts that contain one of these first names."""
-    facts = update(standing).filter_by(kind="fact", scope=audience_of(sql, conversation_id))
-    for name in names:
-        about_them = facts.where(standing.c.text.contains(name, autoescape=True))
-        sql.execute(about_them.values(kind="forgotten", text=""))
-
-
-def _delete_reminders(sql: Connection, identities: Collection[str]) -> None:
-    """Delete the reminders that they have set in any chat."""
+def _delete_reminders(sql: Connection, erasure: Erasure) -> None:
+    """Delete the conversation's reminders and theirs in any chat, before one can fire."""
     set_by = reminders.c.platform + ":" + reminders.c.message["sender"].as_string()
-    sql.execute(delete(reminders).where(set_by.in_(identities)))
+    is_own = reminders.c.conversation_id == erasure.conversation_id
+    sql.execute(delete(reminders).where(is_own | set_by.in_(erasure.identities)))
 
 
-def _unlink_identities(sql: Connection, identities: Collection[str]) -> None:
+def _unlink_identities(sql: Connection, identities: list[str]) -> None:
     """Make each identity a nameless person of its own."""
-    theirs = update(people).where(people.c.identity.in_(identities))
-    sql.execute(theirs.values(name="", person=people.c.identity))
+    theirs = update(schema.people).where(schema.people.c.identity.in_(identities))
+    sql.execute(theirs.values(name="", person=schema.people.c.identity))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
-from agent.messages import Message
 from gateway.store import rows
 from gateway.store.db.database import reads
 from gateway.store.db.schema import messages, sessions
@@ -58,11 +57,3 @@ def _load_lineage(sql: Connection, session: Session, started_at: float) -> Linea
     opening = sql.scalar(select(messages.c.content).filter_by(id=first)) if first else ""
     ids = sql.scalars(select(sessions.c.id).filter_by(lineage_id=session.lineage_id))
     return Lineage(session, count, opening or "", last_at or started_at, list(ids))
-
-
-@reads
-def all_originals(sql: Connection, /, **session_columns: object) -> list[tuple[float, Message]]:
-    """Everything said in the sessions that have these values, each message with its time."""
-    query = rows.originals(**session_columns)
-    found = rows.decode_in_batches(sql, query, lambda row: (row.created_at, rows.to_message(row)))
-    return [(at, message) for at, message in found if "standing" not in message]

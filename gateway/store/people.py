@@ -49,14 +49,14 @@ class Code:
 _PERSON = select(people.c.identity, people.c.role, people.c.name, people.c.username)
 
 
-def _linked(sql: Connection, identity: str) -> list[Person]:
+def find_linked(sql: Connection, identity: str) -> list[Person]:
     """All identities of the person who has this one, itself included."""
     person = select(people.c.person).filter_by(identity=identity).scalar_subquery()
     found = [Person(*row) for row in sql.execute(_PERSON.where(people.c.person == person))]
     return found or [Person(identity)]
 
 
-linked = reads(_linked)
+linked = reads(find_linked)
 
 
 @reads
@@ -87,7 +87,7 @@ def hold_username(sql: Connection, identity: str, username: str) -> None:
 @writes
 def revoke(sql: Connection, identity: str) -> None:
     """Take the role that pairing gave from all of the person's identities."""
-    theirs = [person.identity for person in _linked(sql, identity)]
+    theirs = [person.identity for person in find_linked(sql, identity)]
     sql.execute(update(people).where(people.c.identity.in_(theirs)).values(role=None))
 
 
@@ -99,7 +99,7 @@ def link(sql: Connection, first: Code, second: Incoming) -> tuple[int, int]:
     """
     _save(sql, first.identity)
     person = sql.scalar(select(people.c.person).filter_by(identity=first.identity))
-    for each in _linked(sql, second.identity):
+    for each in find_linked(sql, second.identity):
         _save(sql, each.identity, person=person)
     kept = chats.conversation_id(sql, first.chat)
     other = chats.conversation_id(sql, second.chat)

@@ -14,6 +14,7 @@ _MESSAGE_ID = func.coalesce(messages.c.original_id, messages.c.id)
 IS_REFUSED = messages.c.extra["refused"].as_boolean().is_not(None)
 IS_UNDONE = messages.c.extra["undone"].as_boolean().is_not(None)
 IS_HIDDEN = IS_REFUSED | IS_UNDONE  # From every model.
+IS_NOT_BEING_ERASED = sessions.c.conversation_id > 0  # See `Erasure.tombstone`.
 _ADD = insert(messages).returning(messages.c.id)
 _CHANGE = update(messages).where(messages.c.id == bindparam("row"))
 BATCH_SIZE = 250  # Rows that are read or written at a time. Other work goes on between batches.
@@ -55,6 +56,11 @@ def insert_row(
     }
     row_id: int = sql.execute(_ADD, row | columns).scalar_one()
     return row_id
+
+
+def last_id(sql: Connection) -> int:
+    """The id of the newest row in any conversation, or 0."""
+    return sql.scalar(select(func.max(messages.c.id))) or 0
 
 
 def archive(sql: Connection, row_id: int) -> None:

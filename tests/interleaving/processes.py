@@ -40,7 +40,9 @@ class Processes:
         programs.mkdir()
         (programs / "bwrap").write_text("#!/bin/sh\nexit 1\n")
         (programs / "bwrap").chmod(0o755)
-        self._environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+        self._environment = {
+            name: os.environ[name] for name in _INHERITED if name in os.environ
+        } | {
             "HTTPS_PROXY": "http://127.0.0.1:1",  # Without a vocabulary, tiktoken would fetch one.
             "NO_PROXY": "127.0.0.1",
             "THREADKEEP_HOME": str(home.path),

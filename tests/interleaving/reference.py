@@ -120,7 +120,12 @@ class ChatReference:
 
     @property
     def owed(self):
-        return [*map(str, self.waiting), *self.verdicts, *self.reminders, *[_UNSENT] * self.refusals]
+        return [
+            *map(str, self.waiting),
+            *self.verdicts,
+            *self.reminders,
+            *[_UNSENT] * self.refusals,
+        ]
 
     @property
     def is_stopping(self):

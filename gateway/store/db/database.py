@@ -27,6 +27,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 RETRY_SECONDS = 0.5
+_SCAN_THREADS = 2
+_SCRUB_TRIES = 30
+_SCRUB_PAUSE_SECONDS = 0.1
 _MAX_CONFLICT_RETRIES = 3  # A unique key that is still taken after that is no race, but a fault.
 _CORRUPTION_ERRORS = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 _MIN_ERRORS_FOR_DAMAGE = 3  # Damage to the search index alone shows once, and is then repaired.
@@ -68,6 +71,8 @@ class Database:
         self._writer = self._dialect.create_writer(self._engine)
         self._receipts = None if is_file else Receipts()
         self._read_threads = ThreadPoolExecutor(self._dialect.max_read_threads, "database-search")
+        self._scan_threads = ThreadPoolExecutor(_SCAN_THREADS, "database-scan")
+        self.batch_lock = asyncio.Lock()  # See batches.py.
 
     async def write(self, transaction: Callable[[Connection], T]) -> T:
         """Run a transaction off the event loop, and return its result once it is committed."""
@@ -98,14 +103,20 @@ class Database:
 
         This is for search, which ranks in Python between dozens of statements.
         """
+        return await self._read_on(self._read_threads, query)
 
+    async def scan(self, query: Callable[[Connection], T]) -> T:
+        """Run a query that may take seconds, on threads for which no turn waits."""
+        return await self._read_on(self._scan_threads, query)
+
+    async def _read_on(self, threads: ThreadPoolExecutor, query: Callable[[Connection], T]) -> T:
         def transact() -> T:
             with self._engine.connect() as sql:
                 self._dialect.begin_blocking_read(sql)
                 return query(sql)
 
         loop = asyncio.get_running_loop()
-        return await self._retry(lambda: loop.run_in_executor(self._read_threads, transact))
+        return await self._retry(lambda: loop.run_in_executor(threads, transact))
 
     def read_transaction(self) -> AbstractAsyncContextManager[ReadTransaction]:
         """Hold one read transaction open for several queries. Those are not retried."""
@@ -152,9 +163,13 @@ class Database:
             "and `threadkeep restore` with your last backup."
         )
 
-    async def scrub(self) -> None:
-        """Remove the copies of deleted rows that the database's log still holds."""
-        await asyncio.to_thread(self._dialect.scrub, self._engine)
+    async def scrub(self) -> bool:
+        """Remove the copies of deleted rows from the log. False if a reader holds on to them."""
+        for _ in range(_SCRUB_TRIES):
+            if await asyncio.to_thread(self._dialect.scrub, self._engine):
+                return True
+            await asyncio.sleep(_SCRUB_PAUSE_SECONDS)
+        return False
 
     async def aclose(self) -> None:
         """Finish the transactions under way, and end every thread and connection."""
@@ -166,6 +181,7 @@ class Database:
     def _stop_threads(self) -> None:
         self._writer.close()
         self._read_threads.shutdown()
+        self._scan_threads.shutdown()
         self._engine.dispose()
 
 

@@ -18,6 +18,7 @@ class Dialect(Protocol):
     """What each kind of database provides: connections, error kinds and a full-text index."""
 
     max_read_threads: int  # For `Database.read_in_thread`.
+    keeps_discarded_terms: bool  # Until the full-text index is built again.
 
     def create_engine(self, location: Path | str) -> Engine:
         """Create the blocking engine, which only threads use."""
@@ -32,8 +33,8 @@ class Dialect(Protocol):
     def is_transient(self, error: DBAPIError) -> bool:
         """Whether the same transaction may work if it is retried."""
 
-    def scrub(self, engine: Engine) -> None:
-        """Remove any copies of what has been deleted."""
+    def scrub(self, engine: Engine) -> bool:
+        """Remove any copies of what has been deleted. False if that would keep writers waiting."""
 
     def lock_for_migration(self, sql: Connection) -> None:
         """Keep other processes from migrating until this transaction ends."""
@@ -47,6 +48,9 @@ class Dialect(Protocol):
     def remove_terms(self, sql: Connection, terms_by_passage: dict[int, str]) -> None:
         """Remove passages from the full-text index, given the terms that they were added with."""
 
+    def discard_terms(self, sql: Connection, passage_ids: list[int]) -> None:
+        """Remove passages from the full-text index, if it can do that without their terms."""
+
     def find_passages(
         self, sql: Connection, scope: range, limit: int, groups: Sequence[list[str]]
     ) -> list[int]:
@@ -55,11 +59,14 @@ class Dialect(Protocol):
     def check_index(self, sql: Connection) -> None:
         """Raise an error if the full-text index is damaged."""
 
-    def purge_index(self, sql: Connection) -> None:
-        """Rewrite the full-text index, in whose pages removed words may linger."""
+    def begin_purge(self, sql: Connection) -> None:
+        """Start to rewrite the full-text index, in whose pages removed words may linger."""
 
-    def empty_index(self, sql: Connection) -> None:
-        """Empty the full-text index, even if it is damaged."""
+    def purge_some(self, sql: Connection) -> bool:
+        """Rewrite a few more of its pages, and say whether any may be left."""
+
+    def empty_index(self, sql: Connection) -> bool:
+        """Delete some of the full-text index, even if it is damaged. True once it is empty."""
 
 
 @cache

@@ -63,6 +63,7 @@ class Postgres:
     """
 
     max_read_threads = 4
+    keeps_discarded_terms = False
 
     def create_engine(self, location: Path | str) -> Engine:
         def connect() -> psycopg.Connection[Any]:
@@ -105,8 +106,9 @@ class Postgres:
         """
         return error.connection_invalidated or isinstance(error.orig, _TRANSIENT_ERRORS)
 
-    def scrub(self, engine: Engine) -> None:
+    def scrub(self, engine: Engine) -> bool:
         """Do nothing: the server's own vacuum does that in time."""
+        return True
 
     def lock_for_migration(self, sql: Connection) -> None:
         sql.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
@@ -128,8 +130,10 @@ class Postgres:
         sql.execute(_ADD, entries)
 
     def remove_terms(self, sql: Connection, terms_by_passage: dict[int, str]) -> None:
-        ids = list(terms_by_passage)
-        sql.execute(text("DELETE FROM passage_index WHERE id = ANY(:ids)"), {"ids": ids})
+        self.discard_terms(sql, list(terms_by_passage))
+
+    def discard_terms(self, sql: Connection, passage_ids: list[int]) -> None:
+        sql.execute(text("DELETE FROM passage_index WHERE id = ANY(:ids)"), {"ids": passage_ids})
 
     def find_passages(
         self, sql: Connection, scope: range, limit: int, groups: Sequence[list[str]]
@@ -144,11 +148,16 @@ class Postgres:
     def check_index(self, sql: Connection) -> None:
         sql.exec_driver_sql("SELECT id FROM passage_index LIMIT 1")
 
-    def purge_index(self, sql: Connection) -> None:
+    def begin_purge(self, sql: Connection) -> None:
         """Do nothing: removing a passage deletes its row."""
 
-    def empty_index(self, sql: Connection) -> None:
+    def purge_some(self, sql: Connection) -> bool:
+        return False
+
+    def empty_index(self, sql: Connection) -> bool:
+        """Delete it all at once, which holds up no other writer."""
         sql.exec_driver_sql("DELETE FROM passage_index")
+        return True
 
 
 def _dump_json(value: Any) -> str:

@@ -22,7 +22,8 @@ R = TypeVar("R")
 class DeleteRows:
     """On erasing: delete the rows whose column `by` names the conversation, or something of theirs.
 
-    That is one of its sessions or lineages, or one of the person's identities.
+    That is one of its sessions or lineages, or one of the person's identities. The rows go in
+    batches, so the table's primary key must be one column.
     """
 
     by: Literal["conversation_id", "session_id", "lineage_id", "identity"]
@@ -31,6 +32,8 @@ class DeleteRows:
 @dataclass(frozen=True)
 class Reassign:
     """On linking: change `conversation_id` from the absorbed conversation to the one that stays."""
+
+    gradually: bool = False  # In batches after the link, as the table grows with every turn.
 
 
 @dataclass(frozen=True)

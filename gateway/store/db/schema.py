@@ -94,9 +94,7 @@ sessions = Table(
     info=declare(
         erase=[
             DeleteRows(by="conversation_id"),
-            Custom(
-                "erasure._erase_from_group", "A group's saved state describes the old messages."
-            ),
+            Custom("group_erasure.erase", "A group's saved state describes the old messages."),
         ],
         link=[Reassign(), Custom("chats.absorb", "The absorbed conversation's session ends.")],
         move=[_HAS_NO_CHAT],
@@ -123,7 +121,7 @@ messages = Table(
     info=declare(
         erase=[
             DeleteRows(by="session_id"),
-            Custom("erasure._erase_from_group", "In groups, their words are overwritten in place."),
+            Custom("group_erasure.erase", "In groups, their words are overwritten in place."),
         ],
         link=[_FOLLOWS_SESSION],
         move=[_HAS_NO_CHAT],
@@ -142,7 +140,7 @@ passages = Table(
     Column("length", Integer, nullable=False),
     info=declare(
         erase=[Custom("search.index.remove", "The full-text index must forget them too.")],
-        link=[Custom("chats._reindex", "A passage's id starts with its conversation's.")],
+        link=[Custom("handover.begin", "A passage's id starts with its conversation's.")],
         move=[_HAS_NO_CHAT],
     ),
 )
@@ -178,7 +176,7 @@ nodes = Table(
     info=declare(
         erase=[
             DeleteRows(by="lineage_id"),
-            Custom("erasure._erase_from_group", "A group's summaries may repeat their words."),
+            Custom("group_erasure.erase", "A group's summaries may repeat their words."),
         ],
         link=[_FOLLOWS_SESSION],
         move=[_HAS_NO_CHAT],
@@ -198,7 +196,7 @@ standing = Table(
     info=declare(
         erase=[
             Custom("erasure._delete_standing", "`scope` names one of three things."),
-            Custom("erasure._forget_facts", "A group's facts may name them."),
+            Custom("group_erasure._forget_facts", "A group's facts may name them."),
         ],
         link=[
             Custom("chats._merge_standing", "Pins and facts are merged; other choices are dropped.")
@@ -230,7 +228,7 @@ usage = Table(
     Index("ix_usage_conversation", "conversation_id", "lineage_id"),
     info=declare(
         erase=[Keep("It holds no words, and erasing must not reset the spending caps.")],
-        link=[Reassign()],
+        link=[Reassign(gradually=True)],
         move=[_HAS_NO_CHAT],
     ),
 )
@@ -255,7 +253,7 @@ inbox = Table(
         erase=[
             Keep("An answered row holds only its key, and /erase itself is still waiting here.")
         ],
-        link=[Reassign()],
+        link=[Custom("chats.absorb", "Those that wait are reassigned. The rest are only keys.")],
         move=[Keep("A reply to the old id is refused by the platform, and then moved.")],
     ),
 )
@@ -316,7 +314,7 @@ previews = Table(
     Column("message_id", Text, primary_key=True),
     Column("inbox_id", Integer, nullable=False),  # The message that is being answered.
     info=declare(
-        erase=[Keep("It holds no words, and goes with its preview.")],
+        erase=[Keep("It holds no words, and is needed to delete the preview from its chat.")],
         link=[Keep("A preview belongs to a chat, not to a conversation.")],
         move=[Keep("A message's id holds only under the group's old id.")],
     ),
@@ -400,7 +398,10 @@ cursors = Table(
     Column("name", Text, primary_key=True),
     Column("value", Text, nullable=False),
     info=declare(
-        erase=[Custom("sessions.supersede", "The conversation's draft is dropped.")],
+        erase=[
+            Custom("sessions.supersede", "The conversation's draft is dropped."),
+            Custom("search.remainders.drop", "What was left to index never will be."),
+        ],
         link=[Custom("sessions.supersede", "The absorbed conversation's draft is dropped.")],
         move=[Custom("chats.move", "The old id is recorded, so that its permission holds.")],
     ),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
 from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import DBAPIError
 
@@ -16,6 +16,8 @@ from gateway.store.db.writer import Writer
 LOCK_TIMEOUT = 2  # How long a statement waits for a lock before it fails and is retried.
 _MAX_READ_CONNECTIONS = 2  # Each has a thread. The second keeps a long read from delaying others.
 _MAX_GROUP_SIZE = 32
+_SCRUB_TIMEOUT_MS = 20  # No write can start while a scrub waits for readers.
+_PAGES_AT_ONCE = 50  # How much of the index one transaction merges or deletes.
 _TRANSIENT_ERRORS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON")
 
@@ -29,6 +31,10 @@ _REMOVE = text(
     "INSERT INTO passage_index (passage_index, rowid, terms) VALUES ('delete', :id, :terms)"
 )
 _INDEX_COMMAND = text("INSERT INTO passage_index (passage_index) VALUES (:command)")
+_INDEX_OPTION = text("INSERT INTO passage_index (passage_index, rank) VALUES (:name, :value)")
+_DELETE_PAGES = text(
+    "DELETE FROM passage_index_data WHERE id IN (SELECT id FROM passage_index_data LIMIT :pages)"
+)
 _FIND = text(
     "SELECT group_concat(rowid) FROM (SELECT rowid FROM passage_index WHERE passage_index "
     "MATCH :match AND rowid BETWEEN :first AND :last ORDER BY rowid DESC LIMIT :limit)"
@@ -42,6 +48,7 @@ class Sqlite:
     """
 
     max_read_threads = 2
+    keeps_discarded_terms = True
 
     def create_engine(self, location: Path | str) -> Engine:
         engine = create_engine(URL.create("sqlite", database=str(location)), **_engine_options())
@@ -67,9 +74,16 @@ class Sqlite:
     def is_transient(self, error: DBAPIError) -> bool:
         return getattr(error.orig, "sqlite_errorname", "").startswith(_TRANSIENT_ERRORS)
 
-    def scrub(self, engine: Engine) -> None:
+    def scrub(self, engine: Engine) -> bool:
+        """Empty the WAL. Its pages are copied first, which needs no lock."""
         with engine.connect() as sql:
-            sql.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            run = sql.exec_driver_sql
+            run("PRAGMA wal_checkpoint(PASSIVE)").close()
+            run(f"PRAGMA busy_timeout = {_SCRUB_TIMEOUT_MS}").close()
+            try:
+                return not run("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
+            finally:
+                run(f"PRAGMA busy_timeout = {LOCK_TIMEOUT * 1_000}").close()
 
     def lock_for_migration(self, sql: Connection) -> None:
         """Do nothing: a write transaction has the whole file locked already."""
@@ -82,6 +96,9 @@ class Sqlite:
 
     def remove_terms(self, sql: Connection, terms_by_passage: dict[int, str]) -> None:
         sql.execute(_REMOVE, _parameters(terms_by_passage))
+
+    def discard_terms(self, sql: Connection, passage_ids: list[int]) -> None:
+        """Do nothing: an index that stores no text has to be told the words to forget."""
 
     def find_passages(
         self, sql: Connection, scope: range, limit: int, groups: Sequence[list[str]]
@@ -96,10 +113,31 @@ class Sqlite:
     def check_index(self, sql: Connection) -> None:
         sql.execute(_INDEX_COMMAND, {"command": "integrity-check"})
 
-    def purge_index(self, sql: Connection) -> None:
-        sql.execute(_INDEX_COMMAND, {"command": "optimize"})
+    def begin_purge(self, sql: Connection) -> None:
+        """Start a merge of all segments into one: FTS5's `optimize`, but in steps."""
+        # By default a step would stop at a level with fewer than four segments.
+        sql.execute(_INDEX_OPTION, {"name": "usermerge", "value": 2})
+        sql.execute(_INDEX_OPTION, {"name": "merge", "value": -1})
 
-    def empty_index(self, sql: Connection) -> None:
+    def purge_some(self, sql: Connection) -> bool:
+        """Merge some pages, and then try one more.
+
+        The first merge cannot tell whether the purge is over: new messages always give it work.
+        """
+        sql.execute(_INDEX_OPTION, {"name": "merge", "value": _PAGES_AT_ONCE})
+        before = _count_changes(sql)
+        sql.execute(_INDEX_OPTION, {"name": "merge", "value": 1})
+        return _count_changes(sql) - before > 1  # The command itself counts as one.
+
+    def empty_index(self, sql: Connection) -> bool:
+        """Delete some of the index's pages. When none is left, drop it and create it again."""
+        has_pages = inspect(sql).has_table("passage_index_data")
+        if has_pages and sql.execute(_DELETE_PAGES, {"pages": _PAGES_AT_ONCE}).rowcount:
+            return False
+        self._replace_index(sql)
+        return True
+
+    def _replace_index(self, sql: Connection) -> None:
         """Drop the index and create it again.
 
         SQLite will not drop an index that it cannot open, so its shadow tables are first replaced
@@ -125,6 +163,11 @@ def begin_on_aiosqlite(sql: Connection) -> None:
     """
     adapter: Any = sql.connection.dbapi_connection
     adapter.run_async(lambda driver: driver.execute_fetchall("BEGIN"))
+
+
+def _count_changes(sql: Connection) -> int:
+    changes: int = sql.exec_driver_sql("SELECT total_changes()").scalar_one()
+    return changes
 
 
 def _engine_options() -> dict[str, Any]:

@@ -1,18 +1,18 @@
 """The full-text index: originals cut into passages, numbered in order within a conversation."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select
+from sqlalchemy import Connection, Row, bindparam, case, delete, insert, select
 
 from agent.messages import Message, calls_of, full_text
 from gateway.store import cursors, rows
-from gateway.store.db import dialects
-from gateway.store.db.schema import passages
+from gateway.store.db import batches, dialects
+from gateway.store.db.schema import messages, passages
 from gateway.store.search.terms import indexing_work, to_index_text
 
 REBUILDING = "index"  # A cursor: the last passage indexed again, or 0. Absent when all is well.
-BATCH_SIZE = 500  # How many passages are indexed or removed at a time.
+STALE = "index:stale"  # A cursor, which is there while the index holds discarded passages.
 REMAINDER = "unindexed:"  # With a message's id, a cursor: where its passages end so far.
 SEARCH_TOOLS = {"session_search", "lcm_grep", "lcm_describe", "lcm_expand"}
 
@@ -22,6 +22,12 @@ _BREAKS = '\n。 ,"'  # Where a passage may end, the best first.
 _PASSAGE_BITS = 32  # The low bits of a passage's id number it within its conversation.
 _MAX_MESSAGE_ID = 2**31 - 1
 
+# Passages in order, for batches.py. A message is loaded once, so its size counts with its first.
+SIZED_PASSAGES = (
+    select(passages.c.id, case((passages.c.start == 0, batches.size_of(messages)), else_=0))
+    .join(messages, messages.c.id == passages.c.message_id)
+    .order_by(passages.c.id)
+)
 _ADD_PASSAGE = insert(passages)
 _NEWEST = (
     select(passages.c.id)
@@ -83,26 +89,43 @@ def _append(sql: Connection, conversation_id: int, parts: Sequence[tuple[int, in
     add_terms(sql, _drop_unreached(texts, cursors.get(sql, REBUILDING)).items())
 
 
-def remove(
-    sql: Connection, conversation_id: int, message_ids: Collection[int] | None = None
-) -> None:
-    """Remove a conversation's passages, or those of some of its messages.
+def remove(sql: Connection, ids: list[int]) -> None:
+    """Remove passages. Their messages must be unchanged, as SQLite's index needs the words."""
+    _remove(sql, dict(load_texts(sql, load(sql, ids))))
 
-    The messages must still be unchanged: SQLite's index has to be told the words to forget.
-    """
-    scope = passage_ids(sql, conversation_id)
-    rebuilt_to = cursors.get(sql, REBUILDING)
-    own = select(passages).where(passages.c.id >= scope.start, passages.c.id < scope.stop)
-    found = [
-        row for row in sql.execute(own) if message_ids is None or row.message_id in message_ids
-    ]
-    for start in range(0, len(found), BATCH_SIZE):
-        batch = found[start : start + BATCH_SIZE]
-        texts = _drop_unreached(dict(load_texts(sql, batch)), rebuilt_to)
-        if texts:
-            terms = {passage_id: to_index_text(text) for passage_id, text in texts.items()}
-            dialects.of(sql).remove_terms(sql, terms)
-        sql.execute(delete(passages).where(passages.c.id.in_([row.id for row in batch])))
+
+def _remove(sql: Connection, texts: dict[int, str]) -> None:
+    if indexed := _drop_unreached(texts, cursors.get(sql, REBUILDING)):
+        terms = {passage_id: to_index_text(text) for passage_id, text in indexed.items()}
+        dialects.of(sql).remove_terms(sql, terms)
+    sql.execute(delete(passages).where(passages.c.id.in_(texts)))
+
+
+def discard(sql: Connection, ids: list[int]) -> None:
+    """Remove passages without reading them, which may leave the index `STALE`."""
+    dialect = dialects.of(sql)
+    dialect.discard_terms(sql, ids)
+    sql.execute(delete(passages).where(passages.c.id.in_(ids)))
+    if dialect.keeps_discarded_terms:
+        cursors.put(sql, STALE, "yes")
+
+
+def move_batch(sql: Connection, kept: int, other: int) -> bool:
+    """Make the oldest passages of `other` the newest of `kept`, and say whether any are left."""
+    scope = passage_ids(sql, other)
+    own = SIZED_PASSAGES.where(passages.c.id >= scope.start, passages.c.id < scope.stop)
+    batch = load(sql, batches.first(sql, own))
+    if not batch:
+        return False
+    texts = dict(load_texts(sql, batch))
+    _remove(sql, texts)
+    _append(sql, kept, [(row.message_id, row.start, texts[row.id]) for row in batch])
+    return scope[-1] not in texts
+
+
+def load(sql: Connection, ids: list[int]) -> Sequence[Row[Any]]:
+    """These rows of `passages`, in order."""
+    return sql.execute(select(passages).where(passages.c.id.in_(ids)).order_by(passages.c.id)).all()
 
 
 def load_texts(sql: Connection, batch: Sequence[Row[Any]]) -> list[tuple[int, str]]:

@@ -6,7 +6,7 @@ says where the rest begins, so the work goes on after a restart.
 
 from functools import partial
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import ColumnElement, Connection, delete, select
 
 from agent.messages import full_text
 from gateway.store import rows
@@ -15,12 +15,16 @@ from gateway.store.db.schema import cursors, messages, sessions
 from gateway.store.search import index
 
 _PENDING = select(cursors.c.name).where(cursors.c.name.startswith(index.REMAINDER))
-_CONVERSATION = select(sessions.c.conversation_id).select_from(messages.join(sessions))
+_CONVERSATION = (
+    select(sessions.c.conversation_id)
+    .select_from(messages.join(sessions))
+    .where(rows.IS_NOT_BEING_ERASED)
+)
 
 
 async def finish_all(database: Database) -> None:
-    for name in await database.read(lambda sql: sql.scalars(_PENDING).all()):
-        await finish(database, int(name.removeprefix(index.REMAINDER)))
+    for message_id in await database.read(_find_pending):
+        await finish(database, message_id)
 
 
 async def finish(database: Database, message_id: int) -> None:
@@ -28,6 +32,21 @@ async def finish(database: Database, message_id: int) -> None:
     text = await database.read_in_thread(partial(_load_text, message_id))
     while await database.write(partial(_next_batch, message_id, text)):
         pass
+
+
+def drop(sql: Connection, wanted: ColumnElement[bool]) -> bool:
+    """Index no more of these messages, and say whether any had a remainder.
+
+    Repeat it until none has: on PostgreSQL, a batch that is under way puts its cursor back.
+    """
+    pending = select(messages.c.id).where(messages.c.id.in_(_find_pending(sql)), wanted)
+    names = [f"{index.REMAINDER}{message_id}" for message_id in sql.scalars(pending)]
+    sql.execute(delete(cursors).where(cursors.c.name.in_(names)))
+    return bool(names)
+
+
+def _find_pending(sql: Connection) -> list[int]:
+    return [int(name.removeprefix(index.REMAINDER)) for name in sql.scalars(_PENDING)]
 
 
 def _load_text(message_id: int, sql: Connection) -> str:

@@ -40,6 +40,7 @@ _DETAILS = (
     .add_columns(messages.c.extra["speaker"].as_string().label("speaker"))
     .add_columns(rows.IS_HIDDEN.label("is_hidden"))
     .select_from(passages.join(messages, messages.c.id == passages.c.message_id).join(sessions))
+    .where(rows.IS_NOT_BEING_ERASED)
 )
 
 

@@ -15,7 +15,7 @@ from gateway.delivery.sender import Delivery
 from gateway.envelopes import Chat, Incoming
 from gateway.run import Gateway
 from gateway.store import approvals, people, reminders, standing
-from gateway.store.db.database import Database
+from tests.kills import Fuse
 from tests.support import configure, open_desk, prose, query
 
 ADA = Incoming(Chat("console", "a"), "the command", "1", "Ada", "", 0)
@@ -60,25 +60,6 @@ STATE = [
     "SELECT count(*) FROM inbox WHERE done = 0",
     "SELECT chat_id, post FROM outbox ORDER BY id",
 ]
-
-
-class Fuse:
-    """Lets some writes through. After those it is as if the process had died."""
-
-    def __init__(self, monkeypatch):
-        self.left = None
-        self.has_blown = False
-        write = Database.write
-
-        async def fused(database, transaction):
-            if self.left == 0:
-                self.has_blown = True
-                raise asyncio.CancelledError
-            if self.left:
-                self.left -= 1
-            return await write(database, transaction)
-
-        monkeypatch.setattr(Database, "write", fused)
 
 
 async def furnish(desk, home):

@@ -14,7 +14,7 @@ from sqlalchemy.util import await_
 
 from agent.errors import ThreadkeepError
 from agent.session.transcript import SearchQuery
-from gateway.store import cursors, lineages, rows
+from gateway.store import cursors, rows
 from gateway.store.db import database as database_module
 from gateway.store.db.copying import copy_database, find_damage
 from gateway.store.db.database import open_database
@@ -244,6 +244,6 @@ async def test_a_whole_conversation_is_decoded_between_other_work(
     ids = [message["id"] for message in transcript.messages]
     runs, real = [], rows.to_message
     monkeypatch.setattr(rows, "to_message", decode)
-    assert len(await lineages.all_originals(database, conversation_id=1)) == 1_000
+    assert len(await transcript.between(ids[0], ids[-1])) == 1_000
     assert len(await database.read(lambda sql: rows.load(sql, ids))) == 1_001
     assert max(filter(None, runs)) <= 500

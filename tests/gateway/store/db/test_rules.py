@@ -3,16 +3,28 @@
 import pkgutil
 
 import pytest
-from sqlalchemy import JSON, Column, Float, ForeignKey, Integer, LargeBinary, Table, Text, select
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Float,
+    ForeignKey,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    select,
+)
 
-from gateway.envelopes import Chat
+from gateway.envelopes import Chat, InboxItem, Incoming, Post
 from gateway.store import chats, erasure
 from gateway.store.db.database import open_database
 from gateway.store.db.rules import Custom, DeleteRows, Keep, Readdress, Reassign, declare
 from gateway.store.db.schema import metadata
+from gateway.store.search.repair import IndexRepair
 
 OWNERS = (1, 2, 3)
-BLANKS = {JSON: {}, Float: 0.0, Integer: 0, LargeBinary: b""}
+BLANKS = {JSON: {}, Float: 0.0, Integer: 0, BigInteger: 0, LargeBinary: b""}
 
 
 @pytest.mark.parametrize("table", metadata.sorted_tables, ids=str)
@@ -109,12 +121,19 @@ async def check(database, operation, change, expect):
     return set(changed)
 
 
-async def test_erasing_deletes_the_declared_rows_and_nobody_elses(filled):
+async def test_erasing_deletes_the_declared_rows_and_nobody_elses(filled, clock):
     def expect(before, after):
         assert after == before[1:]
 
-    erasing = erasure.erase(filled, 1, Chat("console", "1"), ["console:1"])
-    changed = await check(filled, "erase", erasing, expect)
+    async def erase():
+        answered = InboxItem(0, 1, Incoming(Chat("console", "1"), "key", "1", "Ada", "/erase", 0))
+        begun = await erasure.begin(filled, answered)
+        index = IndexRepair(filled, clock)
+        await erasure.carry_out(filled, index, begun)
+        await index.idle()
+        await erasure.finish(filled, begun, answered, Post("Erased."))
+
+    changed = await check(filled, "erase", erase(), expect)
     assert changed >= {
         "sessions",
         "messages",
@@ -123,6 +142,7 @@ async def test_erasing_deletes_the_declared_rows_and_nobody_elses(filled):
         "codes",
         "approvals",
         "reminders",
+        "set_aside",
     }
 
 
@@ -133,7 +153,9 @@ async def test_linking_reassigns_the_declared_rows_and_nobody_elses(filled):
 
     linking = filled.write(lambda sql: chats.absorb(sql, 1, 2))
     changed = await check(filled, "link", linking, expect)
-    assert changed >= {"chats", "sessions", "usage", "inbox", "approvals", "reminders"}
+    assert changed >= {"chats", "sessions", "usage", "approvals", "reminders"}
+    waiting = select(metadata.tables["inbox"].c.conversation_id).order_by("id")
+    assert await filled.read(lambda sql: sql.scalars(waiting).all()) == [1, 1, 3]
 
 
 async def test_moving_readdresses_the_declared_rows_and_nobody_elses(filled):
