@@ -20,7 +20,7 @@ from gateway.envelopes import Chat, InboxItem, Incoming, Post
 from gateway.store import chats, erasure
 from gateway.store.db.database import open_database
 from gateway.store.db.rules import Custom, DeleteRows, Keep, Readdress, Reassign, declare
-from gateway.store.db.schema import metadata
+from gateway.store.db.schema import metadata, receipts
 from gateway.store.search.repair import IndexRepair
 
 OWNERS = (1, 2, 3)
@@ -110,7 +110,7 @@ async def check(database, operation, change, expect):
     await change
     after = await database.read(dump)
     changed = []
-    for table in metadata.sorted_tables:
+    for table in set(metadata.sorted_tables) - {receipts}:  # Every write stamps a receipt.
         for rule in table.info[operation]:
             if isinstance(rule, Keep):
                 assert after[table] == before[table], table.name
