@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from sqlalchemy import event
 
 from gateway.store.db import database as database_module
 from gateway.store.db import migrate, sqlite
@@ -20,7 +21,10 @@ def impatient(monkeypatch):
 
 
 def limit_pages(database, pages):
-    return database.write(lambda sql: sql.exec_driver_sql(f"PRAGMA max_page_count = {pages}").all())
+    """The limit is a connection's, and after a failure the writer may get any from the pool."""
+    pragma = f"PRAGMA max_page_count = {pages}"
+    event.listen(database._engine, "checkout", lambda driver, *_: driver.execute(pragma).fetchall())
+    return database.write(lambda sql: sql.exec_driver_sql(pragma).all())
 
 
 async def test_writes_wait_out_a_lock_while_the_event_loop_and_reads_go_on(home, model):
