@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from agent.clock import Clock
 from agent.context.drafts import Draft, WriteDraft
 from gateway.commands.table import interrupts_turn
-from gateway.envelopes import Incoming, Post
+from gateway.envelopes import InboxItem, Incoming, Post
 from gateway.store import drafts, inbox, jobs
 from gateway.store.db.database import Database
 from gateway.store.transcript import StoredTranscript
@@ -20,6 +20,9 @@ class TurnJobs:
 
     async def submit(self, message: Incoming, notices: Sequence[Post]) -> bool:
         return await jobs.accept(self._database, message, notices, interrupts_turn(message))
+
+    async def submit_all(self, messages: Sequence[Incoming]) -> list[InboxItem]:
+        return await jobs.accept_all(self._database, messages)
 
     async def fire_reminders(self, now: float) -> None:
         await jobs.fire_reminders(self._database, self._platforms, now)

@@ -70,7 +70,7 @@ class Multipart:
     async def _more_from_sender(self, first: InboxItem) -> AsyncGenerator[InboxItem]:
         """Yield what its sender has sent after an item, until they fall silent."""
         platforms = [first.message.chat.platform]
-        patience = _ALBUM_SILENCE if first.message.album else _PASTE_SILENCE
+        long_enough = _ALBUM_SILENCE if first.message.album else _PASTE_SILENCE
         last_read = first.id
         silence = 0.0
         while True:
@@ -82,7 +82,7 @@ class Multipart:
                 if item.message.sender == first.message.sender:
                     silence = 0
                     yield item
-            if silence >= patience:
+            if silence >= long_enough:
                 return
             await self._clock.sleep(_POLL_SECONDS)
             silence += _POLL_SECONDS

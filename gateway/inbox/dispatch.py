@@ -72,6 +72,12 @@ class Dispatcher:
             self._prefetched[item.conversation_id] = backlog
         return True
 
+    async def submit_all(self, messages: Sequence[Incoming]) -> list[InboxItem]:
+        items = await inbox.accept_all(self._database, messages)
+        for item in items:
+            self._wake(item.conversation_id)
+        return items
+
     async def fire_reminders(self, now: float) -> None:
         for item in await reminders.fire(self._database, self._platforms, now):
             self._wake(item.conversation_id)

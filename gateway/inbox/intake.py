@@ -9,7 +9,7 @@ from gateway.access.approvals import Approvals
 from gateway.access.gate import Gate
 from gateway.commands.table import COMMANDS, MidTurn, command_in
 from gateway.delivery.sender import Delivery
-from gateway.envelopes import Chat, Incoming, Post, RawUpdate, command_name
+from gateway.envelopes import Chat, InboxItem, Incoming, Post, RawUpdate, command_name
 from gateway.media.limits import too_large, too_long
 from gateway.platforms.base import MenuEntry
 from gateway.runtime import metrics
@@ -29,6 +29,9 @@ class TurnQueue(Protocol):
 
     async def submit(self, message: Incoming, notices: Sequence[Post]) -> bool:
         """Store a message for its turn, and queue the notices. False if it is a repeat."""
+
+    async def submit_all(self, messages: Sequence[Incoming]) -> list[InboxItem]:
+        """Store messages that are no commands in one write. Returns those that are no repeats."""
 
     async def fire_reminders(self, now: float) -> None:
         """Submit the reminders that are due."""
@@ -71,6 +74,30 @@ class Intake:
             return False
         await self._accept(message)
         return True
+
+    async def receive_all(self, messages: Sequence[Incoming]) -> None:
+        plain: list[Incoming] = []
+        for message in messages:
+            if await self._needs_only_storing(message):
+                plain.append(message)
+            else:
+                await self._store_all(plain)
+                plain = []
+                await self.receive(message)
+        await self._store_all(plain)
+
+    async def _needs_only_storing(self, message: Incoming) -> bool:
+        """Whether it is plain text, let in and within the limits. If so, its rate is counted."""
+        if command_name(message.text) or message.attachments or too_long(message.text):
+            return False
+        if not await self._gate.admits(message):
+            return False
+        return not message.addressed or self._rate_limit.allows(message.identity)
+
+    async def _store_all(self, messages: list[Incoming]) -> None:
+        if messages:
+            for item in await self._turns.submit_all(messages):
+                metrics.MESSAGES.labels(item.message.chat.platform).inc()
 
     async def _accept(self, message: Incoming) -> None:
         command = command_in(message)

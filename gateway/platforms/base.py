@@ -61,6 +61,9 @@ class Host(Protocol):
         Returns False if the sender is not let in.
         """
 
+    async def receive_all(self, messages: Sequence[Incoming]) -> None:
+        """`receive` each in order, with fewer writes. After a failure, some may be stored."""
+
     async def set_aside(self, update: RawUpdate, cause: GaveUp) -> None:
         """Keep an update that could not be taken in, and tell its sender. Then acknowledge it."""
 

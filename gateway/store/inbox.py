@@ -76,7 +76,13 @@ def add(
     return InboxItem(item_id, conversation_id, message)
 
 
+def add_all(sql: Connection, messages: Sequence[Incoming]) -> list[InboxItem]:
+    """Store messages, and return those that have not been delivered before."""
+    return [item for message in messages if (item := add(sql, message))]
+
+
 accept = writes(add)
+accept_all = writes(add_all)
 
 
 @writes

@@ -7,7 +7,7 @@ from procrastinate import App, SyncPsycopgConnector
 from sqlalchemy import Connection, text
 
 from agent.messages import Json
-from gateway.envelopes import Incoming, Post
+from gateway.envelopes import InboxItem, Incoming, Post
 from gateway.store import inbox, reminders
 from gateway.store.db.database import writes
 
@@ -62,6 +62,15 @@ def accept(sql: Connection, message: Incoming, notices: Sequence[Post], interrup
     if interrupts:
         _signal(sql, INTERRUPT, item.conversation_id, item.id)
     return True
+
+
+@writes
+def accept_all(sql: Connection, messages: Sequence[Incoming]) -> list[InboxItem]:
+    """Store messages, with a job for each conversation. Returns those that are no repeats."""
+    items = inbox.add_all(sql, messages)
+    for conversation_id in {item.conversation_id for item in items}:
+        _enqueue(sql, TURN, conversation_id)
+    return items
 
 
 @writes

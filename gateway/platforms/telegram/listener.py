@@ -9,7 +9,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import count, groupby
 from typing import TYPE_CHECKING, TypeVar
 
 from telegram import error
@@ -22,7 +22,13 @@ from gateway.platforms.outages import Ambiguous
 from gateway.platforms.raw_updates import id_at, take_in, text_at
 from gateway.platforms.telegram.api import Api, Pool
 from gateway.platforms.telegram.errors import BadToken, translate_errors
-from gateway.platforms.telegram.updates import UPDATE_KINDS, as_raw_update, hand_over
+from gateway.platforms.telegram.updates import (
+    UPDATE_KINDS,
+    as_raw_update,
+    chat_of_text,
+    hand_over,
+    hand_over_texts,
+)
 from gateway.runtime.lanes import Lanes, backoff
 
 if TYPE_CHECKING:
@@ -82,6 +88,20 @@ class Listener:
         with suppress(TryLater, Undeliverable), translate_errors():
             await self._api.set_my_commands([(each.name, each.summary) for each in host.menu])
 
+    async def _take_in_all(self, updates: list[Json], host: Host) -> None:
+        """Take in a poll's updates in order, and one chat's burst of texts in one write.
+
+        All chats share Telegram's one line of updates, so the others wait while a burst is stored.
+        """
+        for chat_id, group in groupby(updates, chat_of_text):
+            run = list(group)
+            if chat_id and len(run) > 1:
+                with suppress(Exception):  # Each is then taken in alone, where a failure counts.
+                    await hand_over_texts(run, self._api, host)
+                    continue
+            for update in run:
+                await self._take_in(update, host)
+
     async def _take_in(self, update: Json, host: Host) -> None:
         raw = as_raw_update(update, self._api)
         await take_in(raw, partial(hand_over, update, self._api, host), host, self._clock)
@@ -117,8 +137,7 @@ class Listener:
                 again=partial(self._fetch_afresh, offset),
             )
             self._note_alive("polling has stalled")
-            for update in updates:
-                await self._take_in(update, host)
+            await self._take_in_all(updates, host)
             offset = _last_id(updates) + 1 if updates else None
 
     async def _fetch_updates(self, offset: int | None, seconds: float) -> list[Json]:

@@ -33,6 +33,18 @@ async def hand_over(data: Json, bot: Bot, host: Host) -> None:
             await host.receive(incoming)
 
 
+async def hand_over_texts(updates: list[Json], bot: Bot, host: Host) -> None:
+    """Parse updates that are text messages, and pass them on together."""
+    parsed = [Update.de_json(data, bot) for data in updates]
+    messages = [_from_message(each.message, bot, each.update_id) for each in parsed if each.message]
+    await host.receive_all([message for message in messages if message])
+
+
+def chat_of_text(data: Json) -> int:
+    """The chat's id if the update is a text message, and otherwise zero."""
+    return id_at(data, "message", "chat", "id") if text_at(data, "message", "text") else 0
+
+
 def as_raw_update(data: Json, bot: Bot) -> RawUpdate:
     """An update with its chat and sender, as far as they can be read whatever else is wrong."""
     press = field_at(data, "callback_query")
