@@ -13,6 +13,7 @@
 | `assistant` | what the fake model says, and the checks on its requests and its calls   |
 | `chats`     | the fake platforms, with errors for one chat at a time                   |
 | `processes` | the gateway and its workers, which can be killed                         |
+| `trap`      | ends a process right after it has written to a given table               |
 | `run`       | takes the steps, and reports a failure                                   |
 
 A seed fixes the steps, but not the timing of the processes, so a failure may take a few tries to

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections import defaultdict, deque
 from contextlib import suppress
 
@@ -27,10 +28,13 @@ class _Watched:
         self._refusals = defaultdict(deque)  # For the next answers, by chat.
         self._refused_texts = {}
         self._finished = set()
+        self._sent_at = {}  # By message id.
 
     @property
     def previews(self):
-        return [text for text in self.texts if _PREVIEW.match(text)]
+        """Those that are showing: when each was sent, by its id."""
+        showing = [each["id"] for each in self.sent if each["id"] not in self._finished]
+        return {str(message_id): self._sent_at[message_id] for message_id in showing}
 
     def fail(self, chat_id, error):
         """Have the next send fail once, or have the next answer refused for good."""
@@ -48,6 +52,7 @@ class _Watched:
         return self._statuses[chat_id].popleft() if self._statuses[chat_id] else None
 
     def _note(self, chat_id, message_id, text, buttons=""):
+        self._sent_at.setdefault(message_id, time.monotonic())
         if not (_PREVIEW.match(text) or message_id in self._finished):
             self._finished.add(message_id)
             button = _APPROVE.search(buttons)

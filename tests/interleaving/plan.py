@@ -71,8 +71,19 @@ class Step:
 # What a message asks of the model, and how often.
 _MESSAGES = {"plain": 5, "long": 5, "slow reply": 1, "slow tool": 2, "reminder": 1, "task": 1}
 _ERRORS = ["429", "500", "502", "refuse 400", "refuse 404", "refuse 413"]
+_TRAPPED_TABLES = [
+    "approvals",
+    "compactions",
+    "inbox",
+    "messages",
+    "outbox",
+    "previews",
+    "reminders",
+    "set_aside",
+    "standing",
+]
 _EPISODES_IN_A_ROUND = 10
-_MAX_KILLS_IN_A_ROUND = 3  # After seven, a message that waits would rightly be set aside.
+_MAX_KILLS_IN_A_ROUND = 3  # After four, turns that were cut short would rightly run one at a time.
 
 
 def plan(seed, setup, rounds):
@@ -98,8 +109,10 @@ class _Planner:
             episodes += [self._any_episode() for _ in range(_EPISODES_IN_A_ROUND)]
             episodes += [special[number]()] if number in special else []
             episodes += [self._erase()] if number == rounds // 2 else []
-            for episode in self._chance.sample(episodes, self._kills()):
+            trapped, *killed = self._chance.sample(episodes, self._kills())
+            for episode in killed:
                 self._add_kill(episode)
+            trapped.insert(0, Step("trap", detail=self._chance.choice(_TRAPPED_TABLES)))
             self._interleave(episodes)
             self._add(Step("settle"))
         self._greet_everyone()
@@ -111,7 +124,7 @@ class _Planner:
         self._add(Step("settle"))
 
     def _kills(self):
-        return self._chance.randint(1, _MAX_KILLS_IN_A_ROUND)
+        return self._chance.randint(2, _MAX_KILLS_IN_A_ROUND)
 
     def _add_kill(self, episode):
         """Kill a process shortly after one of the steps, or at the next post or model call."""

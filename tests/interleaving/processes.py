@@ -9,6 +9,8 @@ import os
 import sys
 from pathlib import Path
 
+from tests.interleaving.trap import EXIT_CODE, Trap
+
 _INHERITED = ("HOME", "LANG", "PYTHONPATH", "TIKTOKEN_CACHE_DIR")
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -29,7 +31,7 @@ class Processes:
     """`threadkeep run` as "gateway", and `threadkeep worker` as "worker 0" and so on."""
 
     def __init__(self, home, workers):
-        self._home = home
+        self.trap = Trap(_CONTEXT)
         self._names = ["gateway", *(f"worker {n}" for n in range(workers))]
         self._running = {}
         self._killed = set()
@@ -68,7 +70,12 @@ class Processes:
     def crashed(self):
         """Those that have ended without being killed."""
         ended = {name for name, process in self._running.items() if not process.is_alive()}
-        return ended - self._killed
+        return ended - self._killed - self.trapped
+
+    @property
+    def trapped(self):
+        """Those that the trap has ended."""
+        return {name for name, process in self._running.items() if process.exitcode == EXIT_CODE}
 
     def kill(self, name):
         self._killed.add(name)
@@ -84,12 +91,13 @@ class Processes:
 
     async def _start(self, name):
         command = "run" if name == "gateway" else "worker"
-        process = _CONTEXT.Process(target=_main, args=(command, self._environment, self._log))
+        arguments = command, self._environment, self._log, self.trap
+        process = _CONTEXT.Process(target=_main, args=arguments)
         await asyncio.to_thread(process.start)
         self._running[name] = process
 
 
-def _main(command, environment, log):
+def _main(command, environment, log, trap):
     from gateway.cli import main
 
     with Path(log).open("a") as output:
@@ -98,4 +106,5 @@ def _main(command, environment, log):
     os.environ.clear()
     os.environ.update(environment, PTB_TIMEDELTA="1")  # Importing the adapter had set that.
     sys.argv = ["threadkeep", command]
+    trap.install()
     main()

@@ -19,7 +19,8 @@ from tests.support import configure, prose
 
 ROUNDS = 3
 _STUCK_SECONDS = 60
-_LEFTOVER_SECONDS = 20
+_LEFTOVER_SECONDS = 90  # The gateway looks for leftover previews once a minute.
+_RECORDING_SECONDS = 3  # How long a slow machine may take to record a preview that it has sent.
 _DEAD_AFTER_SECONDS = 5
 _LONG_TOKENS = 450  # It fits in one message on Discord.
 _MAX_LOG_LINES = 40
@@ -57,6 +58,7 @@ class Run:
         self._trace = []  # The steps, and between them the posts.
         self._broken = None  # What a fake's handler has found.
         self._planned_kill = None
+        self._deaths = []  # When each was, and the ids of the previews that had been recorded.
         self._heard_at = 0
 
     async def play(self):
@@ -77,10 +79,18 @@ class Run:
         for step in self.steps:
             await self._take(step)
         self.record.counts["compactions"] = len(self._query("SELECT 1 FROM compactions"))
-        await self._until(
-            lambda: not any(each.previews for each in self._platforms.values()),
-            "a preview was left in a chat",
-            _LEFTOVER_SECONDS,
+        await self._until(self._are_previews_gone, "a preview was left", _LEFTOVER_SECONDS)
+
+    def _are_previews_gone(self):
+        """One may stay only if a process died between sending it and recording it."""
+        showing = [each for fake in self._platforms.values() for each in fake.previews.items()]
+        self.record.counts["previews left by a kill"] = len(showing)
+        return all(
+            any(
+                abs(died_at - sent_at) < _RECORDING_SECONDS and message_id not in recorded
+                for died_at, recorded in self._deaths
+            )
+            for message_id, sent_at in showing
         )
 
     def _configure(self):
@@ -171,17 +181,28 @@ class Run:
             self._planned_kill = None
         self._processes.kill(step.detail)
         await self._processes.wait(step.detail)
-        if step.detail == "gateway":
+        await self._restart(step.detail)
+
+    async def _step_trap(self, step, _):
+        """The steps go on, and `_until` restarts the process that the trap ends."""
+        self._processes.trap.set(step.detail)
+
+    async def _restart(self, name):
+        self.record.counts["kills"] += 1
+        recorded = {each for (each,) in self._query("SELECT message_id FROM previews")}
+        self._deaths.append((time.monotonic(), recorded))
+        if name == "gateway":
             unsent = "SELECT DISTINCT chat_id FROM outbox WHERE platform = 'telegram'"
             for (chat_id,) in self._query(unsent):
                 self._chats[int(chat_id)].repeats += 1
-        self._trace.append(f"{'':16}{step.detail} starts again")
-        await self._processes.restart(step.detail)
+        self._trace.append(f"{'':16}{name} starts again")
+        await self._processes.restart(name)
 
     async def _step_settle(self, step, _):
         """Let every chat be answered, and make the checks that need that."""
         for chat in [*self._chats.values()] * 2:  # A linked chat may hold up an earlier one.
             await self._finish(chat)
+        self._processes.trap.clear()
         await self._until(lambda: not self._query(_BUSY), "a queue is not emptied", pause=0.05)
         self._assistant.check_record()
         for chat in self._chats.values():
@@ -274,6 +295,8 @@ class Run:
         """Wait for as long as posts keep coming, and for that many seconds after the last."""
         start = time.monotonic()
         while True:
+            for name in self._processes.trapped:
+                await self._restart(name)
             self._check()
             if condition():
                 return

@@ -31,4 +31,4 @@ def test_the_seeds_cover_both_modes_both_engines_and_every_command(seeds, postgr
         steps = plan(seed, setup, ROUNDS)
         assert steps == plan(seed, setup, ROUNDS)
         assert {step.detail for step in steps if step.kind == "command"} == set(COMMANDS)
-        assert {"kill", "link", "erase"} <= {step.kind for step in steps}
+        assert {"kill", "trap", "link", "erase"} <= {step.kind for step in steps}
