@@ -4,12 +4,13 @@ import asyncio
 import hashlib
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from agent.clock import Clock
 from agent.tools.registry import ToolError
-from gateway.envelopes import CONSOLE, Incoming, Post
+from gateway.envelopes import Incoming, Post
 from gateway.runtime.slots import without_slots
 from gateway.store import approvals
 from gateway.store.db.database import Database
@@ -32,18 +33,18 @@ class Approvals:
         conversation_id: int,
         of: Incoming,
         question: str,
-        post: Callable[[Post], Awaitable[None]],
+        on_posted: Callable[[], None],
     ) -> None:
         """Ask the sender of `of`, wait for the answer, and raise `ToolError` unless it is yes.
 
+        `on_posted` is called once the question is in the outbox.
         An approval is good for this one call, once. The wait holds no slot.
         """
         call = hashlib.sha256(ascii((of.key, question)).encode()).hexdigest()
-        asked = await approvals.ask(
-            self._database, conversation_id, call, of, self._clock.now() + _APPROVAL_TTL
-        )
-        if asked.is_new or of.chat.platform == CONSOLE:  # A terminal has lost its last prompt.
-            await post(_build_prompt(question, asked.code, of))
+        expires_at = self._clock.now() + _APPROVAL_TTL
+        prompt = partial(_build_prompt, question, of)
+        asked = await approvals.ask(self._database, conversation_id, call, of, expires_at, prompt)
+        on_posted()
         granted = await self._wait_for_verdict(asked)
         if not (await approvals.use(self._database, asked.code) and granted):
             raise ToolError(
@@ -86,7 +87,7 @@ class Approvals:
         return reply
 
 
-def _build_prompt(question: str, code: str, of: Incoming) -> Post:
+def _build_prompt(question: str, of: Incoming, code: str) -> Post:
     """The question as a post with Approve and Deny buttons.
 
     The call is escaped and fenced, so that nothing in it can hide, or pass for our own words.

@@ -40,6 +40,10 @@ class Delivery:
     async def post(self, chat: Chat, post: Post) -> None:
         """Put something in the outbox, and have it sent."""
         await outbox.post(self._database, chat, [post])
+        self.note_post(chat)
+
+    def note_post(self, chat: Chat) -> None:
+        """Send a post that has entered the outbox in mid-turn. It may stand below a preview."""
         self.previews.overtake(chat)
         self.wake(chat)
 

@@ -1,12 +1,13 @@
 """Questions that wait for a person's yes or no. A row is deleted as its answer is used."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from gateway.envelopes import Incoming, Post
-from gateway.store import inbox
+from gateway.envelopes import CONSOLE, Incoming, Post
+from gateway.store import inbox, outbox
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import approvals
 
@@ -17,26 +18,34 @@ class Question:
 
     code: str
     expires_at: float
-    is_new: bool  # False if it was asked before a restart.
 
 
 @writes
 def ask(
-    sql: Connection, conversation_id: int, call: str, of: Incoming, expires_at: float
+    sql: Connection,
+    conversation_id: int,
+    call: str,
+    of: Incoming,
+    expires_at: float,
+    prompt: Callable[[str], Post],
 ) -> Question:
     """Store a question to the sender of `of`, in place of any other in the conversation.
 
+    The post that `prompt` makes of its code enters the outbox with it, so neither is ever alone.
     After a restart, the same call finds its question again.
     """
     own = select(approvals).filter_by(conversation_id=conversation_id, call=call)
     if row := sql.execute(own).first():
-        return Question(row.code, row.expires_at, is_new=False)
+        if of.chat.platform == CONSOLE:  # A terminal has lost its last prompt.
+            outbox.add(sql, of.chat, [prompt(row.code)])
+        return Question(row.code, row.expires_at)
     _withdraw(sql, conversation_id)
     code = secrets.token_hex(4)
     question = {"code": code, "call": call, "expires_at": expires_at}
     person = {"identity": of.identity, "platform": of.chat.platform, "chat_id": of.chat.id}
     sql.execute(insert(approvals), {"conversation_id": conversation_id, **question, **person})
-    return Question(code, expires_at, is_new=True)
+    outbox.add(sql, of.chat, [prompt(code)])
+    return Question(code, expires_at)
 
 
 @writes

@@ -108,8 +108,8 @@ class ToolFactory:
 
     async def _ask(self, scope: ToolScope, question: str) -> None:
         asker = scope.asker()
-        post = partial(self._delivery.post, asker.chat)
-        await self._approvals.require(scope.conversation_id, asker, question, post)
+        on_posted = partial(self._delivery.note_post, asker.chat)
+        await self._approvals.require(scope.conversation_id, asker, question, on_posted)
 
     async def _send_file(self, scope: ToolScope, name: str, data: bytes) -> None:
         chat = scope.asker().chat

@@ -1,7 +1,10 @@
 """With no sandbox, each command waits for the person who asked."""
 
+import asyncio
+
 import pytest
 
+from gateway.store import approvals
 from tests.fakes import discord as fake_discord
 from tests.fakes.models import SUMMARY, Say, call
 from tests.fakes.server import until
@@ -112,3 +115,26 @@ async def test_a_prompt_in_the_terminal(home, model, typed, runs):
     model.script = [call("terminal", command=COMMAND)]
     ran = await threadkeep("chat", given=typed)
     assert ran.code == 0 and COMMAND in ran.out and canary(home) == runs
+
+
+async def test_a_question_is_asked_once_if_the_process_ends_as_it_is_stored(
+    home, telegram, asking, monkeypatch
+):
+    stored = asyncio.Event()
+    ask = approvals.ask
+
+    async def ask_and_hang(*arguments):
+        await ask(*arguments)
+        stored.set()
+        await asyncio.Event().wait()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(approvals, "ask", ask_and_hang)
+        async with asking():
+            telegram.say("go")
+            await stored.wait()
+    async with asking():
+        await until(lambda: telegram.sent)
+        assert await pressed(telegram, telegram.sent[0], "Approve") == "Approved."
+        await until(lambda: canary(home))
+    assert sum("reply_markup" in each for each in telegram.sent) == 1

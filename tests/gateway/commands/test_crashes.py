@@ -12,7 +12,7 @@ import pytest
 
 from gateway.commands.table import COMMANDS
 from gateway.delivery.sender import Delivery
-from gateway.envelopes import Chat, Incoming
+from gateway.envelopes import Chat, Incoming, Post
 from gateway.run import Gateway
 from gateway.store import approvals, people, reminders, standing
 from tests.kills import Fuse
@@ -81,7 +81,9 @@ async def furnish(desk, home):
     await people.save(database, "telegram:3", role="member", name="Cy")
     (home.workspace(1) / "notes").mkdir(parents=True)
     codes = {k: await people.issue(database, k, BO, now, 600) for k in ("link", "claim", "pair")}
-    return codes | {"question": (await approvals.ask(database, 1, "", ADA, now + 600)).code}
+    question = await approvals.ask(database, 1, "", ADA, now + 600, Post)
+    query(home, "DELETE FROM outbox")
+    return codes | {"question": question.code}
 
 
 def copy_database(source, target):
