@@ -20,10 +20,11 @@ class _Watched:
     into it, or when it is first refused.
     """
 
-    def __init__(self, on_post, on_refusal):
+    def __init__(self, on_post, on_refusal, on_preview):
         super().__init__()
         self._on_post = on_post
         self._on_refusal = on_refusal
+        self._on_preview = on_preview
         self._statuses = defaultdict(deque)  # For the next sends, by chat.
         self._refusals = defaultdict(deque)  # For the next answers, by chat.
         self._refused_texts = {}
@@ -52,6 +53,8 @@ class _Watched:
         return self._statuses[chat_id].popleft() if self._statuses[chat_id] else None
 
     def _note(self, chat_id, message_id, text, buttons=""):
+        if _PREVIEW.match(text) and message_id not in self._sent_at:
+            self._on_preview(chat_id, message_id, text)
         self._sent_at.setdefault(message_id, time.monotonic())
         if not (_PREVIEW.match(text) or message_id in self._finished):
             self._finished.add(message_id)

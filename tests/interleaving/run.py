@@ -49,9 +49,10 @@ class Run:
         self._chats = {place.id: ChatReference(place, self.record) for place in PLACES}
         self._assistant = Assistant(self.record, home.path / "effects")
         self._assistant.on_request = partial(self._reach, "at a request")
+        listeners = self._hear, self._hear_refused, self._hear_preview
         self._platforms = {
-            "telegram": chats.Telegram(self._hear, self._hear_refused),
-            "discord": chats.Discord(self._hear, self._hear_refused),
+            "telegram": chats.Telegram(*listeners),
+            "discord": chats.Discord(*listeners),
         }
         self._platforms["discord"].may_listen = True
         self._processes = Processes(home, self.setup.workers)
@@ -274,6 +275,11 @@ class Run:
         self._chats[chat_id].refusals += 1
         self._hear(chat_id, text)
 
+    def _hear_preview(self, chat_id, message_id, text):
+        self._trace.append(
+            f"{'':5}{self._chats[chat_id].place.name:11}  preview {message_id}: {text}"
+        )
+
     def _reach(self, moment):
         if self._planned_kill and self._planned_kill.argument == moment:
             self._processes.kill(self._planned_kill.detail)
@@ -318,6 +324,7 @@ class Run:
 
     def _report(self, broken):
         owed = [f"{c.place.name}: {', '.join(c.owed)}" for c in self._chats.values() if c.owed]
+        previews = [each for fake in self._platforms.values() for each in fake.previews]
         return "\n".join(
             [
                 "Steps and posts:",
@@ -326,6 +333,7 @@ class Run:
                 *self._processes.log.splitlines()[-_MAX_LOG_LINES:],
                 "\nStill owed:",
                 *owed,
+                f"\nPreviews that are showing: {', '.join(previews) or 'none'}",
                 f"\nSeed {self.seed}, {self.setup}, after step {len(self.taken)}: {broken}",
             ]
         )
