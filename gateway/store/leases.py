@@ -78,7 +78,9 @@ class Lease:
 
     def check(self, sql: Connection) -> None:
         """Raise `LeaseLost`, or else keep the job ours until this transaction ends."""
-        if not self.ended and not sql.scalar(_HOLD, self.key):
+        if self.ended or sql.scalar(_HOLD, self.key):
+            return
+        if not self.ended:  # It may have ended, and been deleted, during that query.
             raise LeaseLost
 
 

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
+from sqlalchemy import event
 
 from gateway.cluster.health import WorkerCheck, publish
 from gateway.cluster.heartbeat import Heartbeat
@@ -188,3 +189,19 @@ async def test_health_names_missing_workers_and_what_living_ones_report(home, da
     problems = await check()
     assert list(problems) == ["worker for turns", "worker for summaries"]
     assert "chats waiting: 2" in problems["worker for summaries"]
+
+
+async def test_a_write_beside_a_job_goes_through_if_the_job_ends_as_it_is_checked(home, database):
+    await jobs.ensure(database, jobs.TURN, [1])
+    lease = await leases.take(database, await workers.register(database))
+
+    def end_the_job(*_):
+        lease.ended = True
+        assert query(home, "DELETE FROM procrastinate_jobs RETURNING id")
+
+    def write(sql):
+        event.listen(sql, "before_cursor_execute", end_the_job, once=True)
+        lease.check(sql)
+        return "written"
+
+    assert await database.write(write) == "written" and lease.ended
