@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Sequence
 
 from agent.compaction.budget import Budget, compute_budget, largest_fixed
@@ -22,6 +23,7 @@ from agent.tools.registry import Tool, ToolRegistry
 log = logging.getLogger(__name__)
 
 _SERVER_LEAD = 8_192  # How far below our own trigger a server is asked to compact.
+_MAX_UNDERESTIMATE = 1.5  # Beyond that, the server has counted something other than our text.
 
 
 class Context:
@@ -135,6 +137,19 @@ class Context:
         """How large a request with these messages would be."""
         job = await self.snapshot().measure()
         return await asyncio.to_thread(job.total, messages)
+
+    async def rough_size_of(self, messages: list[Message]) -> int:
+        """The same without a tokenizer, or 0 if the rough estimate needs no correction.
+
+        That estimate is raised by as much as it falls short of the server's count for the view.
+        """
+        tokens = self.tokens
+        view = self.transcript.messages[:]
+        before, after = await asyncio.to_thread(
+            lambda: [estimate_messages_tokens_rough(each) for each in (view, messages)]
+        )
+        scale = min(tokens / max(before + self.tool_tokens, 1), _MAX_UNDERESTIMATE)
+        return math.ceil((after + self.tool_tokens) * scale) if scale > 1 else 0
 
     # Building requests
 

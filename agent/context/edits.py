@@ -14,8 +14,9 @@ _KEYS_THAT_NEED_A_CHECK = {"tool_calls", "tool_call_id", "images"}
 
 async def rewrite_view(context: Context, messages: list[Message]) -> None:
     """Make `messages` the view. That starts a new prefix."""
+    tokens = await context.rough_size_of(messages)
     await context.transcript.rewrite(unbind_reasoning(messages))
-    context.note_rewritten()
+    context.note_rewritten(tokens)
     await context.transcript.save_state()
 
 

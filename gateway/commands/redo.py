@@ -118,6 +118,7 @@ async def _bring_up_to_date(context: Context, what: Undoing) -> Undoing:
 async def _prepare(invocation: Invocation, what: Undoing, tokens: int = 0) -> Change[Any]:
     """The change that takes that back. The context is told first: its state is saved with it."""
     context = await invocation.context()
+    tokens = tokens or await context.rough_size_of(what.view)
     change = await invocation.transcript.undo(what)
     context.note_new_view(what.view, tokens)
     context.note_server_thread("")

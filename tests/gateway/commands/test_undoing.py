@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.fakes.models import SUMMARY, Say, call, services
+from gateway.store import standing
+from tests.fakes.models import SUMMARY, Say, call, count_tokens, services
 from tests.support import both_modes, configure, open_desk, prose, query
 
 pytestmark = pytest.mark.usefixtures("either_database")
@@ -121,3 +122,20 @@ async def test_uncompress_does_not_bring_back_what_a_filter_has_refused(model, c
         assert "content management policy" in await desk.ask("/retry")
         assert "is undone" in await desk.ask("/uncompress")
         assert await desk.ask("hello") == "re: hello"
+
+
+@pytest.mark.parametrize("commands", [["/undo"], ["/retry"], ["/forget all", "hello"]])
+async def test_a_changed_view_is_still_measured_as_the_server_counts(chat, model, commands):
+    model.count = lambda text: count_tokens(text) * 5 // 4
+    async with chat() as desk:
+        await desk.ask("hello")
+        conversation = await desk.gateway.conversations.get(1)
+        database = desk.gateway.services.database
+        await standing.change(database, conversation.transcript.session, "fact", add=["Likes tea."])
+        await fill(desk)
+        context = (await conversation.agent()).context
+        expected = []
+        model.otherwise = lambda seen: expected.append(context.tokens / seen.tokens) or "Fine."
+        for text in [*commands, "and now?"]:
+            await desk.ask(text)
+    assert expected == pytest.approx([1] * len(expected), abs=0.02) and expected
