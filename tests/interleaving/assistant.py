@@ -102,6 +102,8 @@ class Assistant:
                 return call("terminal", command=f"{effect}; sleep 0.05 # k{serial}x")
             case "reminder" | "task":
                 self._record.chats[f"r{serial}x"] = self._record.chats[mark]
+                if wish == "task":
+                    self._record.tasks.add(f"r{serial}x")
                 return call("remind", text=f"r{serial}x", in_minutes=0.005, is_task=wish == "task")
 
     def _note_results(self, seen, latest):

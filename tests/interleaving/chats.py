@@ -67,6 +67,10 @@ class Telegram(_Watched, telegram.FakeTelegram):
         mention = f"@{telegram.BOT['username']} " if addressed and not place.private else ""
         self.say(mention + text, user=person, chat=None if place.private else place.id)
 
+    async def disconnect(self):
+        """The poll that would confirm the next update fails."""
+        self.faults.setdefault("getUpdates", []).append(telegram.Refusal(502, "Scripted"))
+
     async def sendMessage(self, chat_id, text, **options):
         if status := self._status_for(int(chat_id), text):
             raise telegram.flood(1) if status == 429 else telegram.Refusal(status, "Scripted")
@@ -92,6 +96,10 @@ class Discord(_Watched, discord.FakeDiscord):
         mention = f"<@{discord.BOT['id']}> " if addressed and not place.private else ""
         with suppress(ConnectionError):  # The gateway has been killed, and will read it back.
             await self.say(mention + text, user=person, in_guild=not place.private)
+
+    async def disconnect(self):
+        """The session ends, and cannot be resumed. What comes meanwhile has to be read back."""
+        await self._socket.close(code=4000)
 
     async def _send(self, request):
         is_text = request.content_type == "application/json"

@@ -70,7 +70,7 @@ class Step:
 
 # What a message asks of the model, and how often.
 _MESSAGES = {"plain": 5, "long": 5, "slow reply": 1, "slow tool": 2, "reminder": 1, "task": 1}
-_ERRORS = ["429", "500", "502", "refuse 400", "refuse 404", "refuse 413"]
+_ERRORS = ["429", "500", "502", "refuse 400", "refuse 404", "refuse 413", "disconnect"]
 _TRAPPED_TABLES = [
     "approvals",
     "compactions",

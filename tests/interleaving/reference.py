@@ -91,6 +91,7 @@ class Record:
     read: set = field(default_factory=set)  # It has been in a request.
     summarised: set = field(default_factory=set)
     used_tools: set = field(default_factory=set)
+    tasks: set = field(default_factory=set)  # The reminders that the model answers.
     taken_back: dict = field(default_factory=dict)  # With the step of the /undo or /erase.
     retries: Counter = field(default_factory=Counter)
     grants: Counter = field(default_factory=Counter)
@@ -115,7 +116,7 @@ class ChatReference:
         self._record = record
         self._codes = set()
         self._fired = set()
-        self._is_cancelling = False
+        self._cancelled_by = set()  # The commands of this round that may keep one from firing.
         self._may_continue = False
 
     @property
@@ -151,18 +152,23 @@ class ChatReference:
                 earlier.is_stopped = not earlier.command or COMMANDS[earlier.command].interruptible
         if sent.command == "stop" or (sent.command == "reminders" and sent.argument):
             for chat in filter(None, [self, self.partner]):
-                chat.reminders.clear()
-                chat._is_cancelling = True
+                chat._cancelled_by.add(sent.command)
+                chat.reminders = set(filter(chat._has_to_fire, chat.reminders))
         self.waiting.append(sent)
 
     def note_reminder(self, mark):
         self._record.chats[mark] = self
-        if not (self._is_cancelling or mark in self._fired):
+        if self._has_to_fire(mark):
             self.reminders.add(mark)
+
+    def _has_to_fire(self, mark):
+        """/stop can end a task, which is a turn, but no plain reminder."""
+        may_be_stopped = "stop" in self._cancelled_by and mark in self._record.tasks
+        return not (may_be_stopped or "reminders" in self._cancelled_by or mark in self._fired)
 
     def note_settled(self):
         self.repeats = 0
-        self._is_cancelling = False
+        self._cancelled_by.clear()
 
     # What arrives
 

@@ -151,7 +151,11 @@ class Run:
         self._assistant.release(chat)
 
     async def _step_error(self, step, chat):
-        self._platforms[chat.place.platform].fail(chat.place.id, step.detail)
+        platform = self._platforms[chat.place.platform]
+        if step.detail == "disconnect":
+            await platform.disconnect()
+        else:
+            platform.fail(chat.place.id, step.detail)
 
     async def _step_wait(self, step, chat):
         await self._until(partial(self._is_at_rest, chat), f"{chat.place.name} is stuck")
@@ -206,6 +210,8 @@ class Run:
         self._processes.trap.clear()
         await self._until(lambda: not self._query(_BUSY), "a queue is not emptied", pause=0.05)
         self._assistant.check_record()
+        given_up = self._query("SELECT queue, reason FROM set_aside WHERE queue != 'outbox'")
+        require(not given_up, f"something other than a refused answer was set aside: {given_up}")
         for chat in self._chats.values():
             chat.note_settled()
         require("Traceback" not in self._processes.log, "a process has logged a traceback")
