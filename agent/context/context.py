@@ -52,6 +52,8 @@ class Context:
         self._meter = state.meter
         self._cache = state.cache
         self._server = state.server
+        self._tokens = 0
+        self._tokens_inputs: object = None
 
         self.set_tools(tools)
         self._budget = self._compute_budget()  # This refuses a window that is too small.
@@ -75,8 +77,16 @@ class Context:
 
     @property
     def tokens(self) -> int:
-        """The size of the next request."""
-        return self._meter.read(self.transcript.messages, self.tool_tokens)
+        """The size of the next request.
+
+        It is kept until something changes: after an undo, each reading estimates the whole view.
+        """
+        messages = self.transcript.messages
+        inputs = (messages[:], self.tool_tokens, self._meter.tokens, self._meter.counted)
+        if inputs != self._tokens_inputs:
+            self._tokens = self._meter.read(messages, self.tool_tokens)
+            self._tokens_inputs = inputs
+        return self._tokens
 
     @property
     def budget(self) -> Budget:
