@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, func, select
 
 from gateway.store import rows
-from gateway.store.db.database import reads
+from gateway.store.db.database import Database
 from gateway.store.db.schema import messages, sessions
 from gateway.store.sessions import Session, to_session
 
@@ -35,9 +35,12 @@ class Lineage:
         return name.casefold() in (self.name.casefold(), *self.session_ids)
 
 
-@reads
-def list_lineages(sql: Connection, /, **session_columns: object) -> list[Lineage]:
+async def list_lineages(database: Database, /, **session_columns: object) -> list[Lineage]:
     """The lineages whose latest session has these values, in the order in which they began."""
+    return await database.scan(lambda sql: _list(sql, session_columns))
+
+
+def _list(sql: Connection, session_columns: dict[str, object]) -> list[Lineage]:
     latest = (
         select(sessions)
         .filter_by(**session_columns)

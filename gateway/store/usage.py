@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, text
+from sqlalchemy import ColumnElement, Connection, Row, Select, func, insert, select, text
 
 from agent.providers.pricing import Cost, Spend
 from agent.providers.wire import Usage
@@ -84,26 +84,27 @@ def spent_since(sql: Connection, start: float) -> tuple[dict[str, float], dict[s
 
 async def load_totals(database: Database, /, **columns: object) -> list[UsageTotal]:
     """The calls that have these column values, added up wherever they share a price."""
-    return await _add_up(database, [usage.c[name] == value for name, value in columns.items()])
+    query = _select_totals(*(usage.c[name] == value for name, value in columns.items()))
+    return await database.scan(lambda sql: list(map(_to_total, sql.execute(query).all())))
 
 
 async def totals_since(
     database: Database, start: float, payers: Collection[str]
 ) -> list[UsageTotal]:
     """These identities' calls since that time, added up wherever they share a price."""
-    return await _add_up(database, [usage.c.at >= start, usage.c.payer.in_(payers)])
+    query = _select_totals(usage.c.at >= start, usage.c.payer.in_(payers))
+    found = await database.read(lambda sql: sql.execute(query).all())
+    return await asyncio.to_thread(list, map(_to_total, found))  # It may load the catalogue.
 
 
-async def _add_up(database: Database, conditions: list[ColumnElement[bool]]) -> list[UsageTotal]:
+def _select_totals(*conditions: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     kind = [usage.c[name] for name in ("purpose", "provider", "model", "cache_ttl", "price_source")]
     sums = [func.sum(usage.c[name]).label(name) for name in [*_TOKEN_COLUMNS, "dollars"]]
-    query = (
+    return (
         select(*kind, *sums, func.max(usage.c.at).label("at"), func.count().label("calls"))
         .where(*conditions)
         .group_by(*kind, text("usage.dollars > 0"))  # In format 0001, 0 may stand for unknown.
     )
-    found = await database.read(lambda sql: sql.execute(query).all())
-    return await asyncio.to_thread(list, map(_to_total, found))  # It may load the catalogue.
 
 
 def _to_total(row: Row[*tuple[Any, ...]]) -> UsageTotal:
