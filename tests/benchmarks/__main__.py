@@ -26,6 +26,7 @@ NAMES = [
     "workers",
     "restarts",
     "isolation",
+    "long_history",
     "markdown",
     "group_pace",
 ]

@@ -5,7 +5,6 @@ import io
 import itertools
 import json
 import random
-import re
 
 from aiohttp import web
 from PIL import Image
@@ -51,10 +50,10 @@ class Telegram(rig.Telegram):
         self.say(f"{text} question{number}end", user=user, **fields)
         await answered
 
-    async def command(self, text):
+    async def command(self, text, seconds=600):
         before = len(self.texts_for_awkward)
         self.say(text, user=AWKWARD)
-        await until(lambda: len(self.texts_for_awkward) > before, 600)
+        await until(lambda: len(self.texts_for_awkward) > before, seconds)
         return self.texts_for_awkward[before]
 
 
@@ -171,15 +170,6 @@ def album(picture):
         await until(lambda: model.pictures == 6, 300)
 
     return scene
-
-
-async def export(telegram, model):
-    assert (await telegram.command("/export")).startswith("file ")
-
-
-async def erase(telegram, model):
-    [confirmation] = re.findall(r"/erase \w+", await telegram.command("/erase"))
-    assert "rased" in await telegram.command(confirmation)
 
 
 async def long_context(telegram, model):

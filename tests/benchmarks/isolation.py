@@ -7,6 +7,7 @@ import resource
 import signal
 import sqlite3
 import statistics
+import time
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,9 +22,13 @@ from tests.fakes.server import until
 CAP_MEGABYTES = 1_024
 MAX_DELAY = 0.25
 PAUSE = 0.03  # Between the bystander's exchanges.
+SESSION_EXCHANGES = (
+    200  # The bystander then starts afresh, or its own compaction would be measured.
+)
 SCENE_TIMEOUT = 300
-STORED_MESSAGES = 500_000
 CONTEXT_MESSAGES = 11_000
+
+_numbers = itertools.count(10)
 
 
 @dataclass
@@ -33,14 +38,15 @@ class Outcome:
     before: float
     peak: float = 0
     after: float = 0
+    seconds: float = 0
     delays: list = field(default_factory=list)
     recovered: bool = False  # The awkward chat's next message was answered.
 
     def __str__(self):
         return (
             f"worst {max(self.delays):.3f} s, median {statistics.median(self.delays):.3f} s of "
-            f"{len(self.delays)}; {self.before:.0f} MB before, {self.peak:.0f} at the peak, "
-            f"{self.after:.0f} after{'' if self.recovered else '; STUCK'}"
+            f"{len(self.delays)} in {self.seconds:.1f} s; {self.before:.0f} MB before, "
+            f"{self.peak:.0f} at the peak, {self.after:.0f} after{'' if self.recovered else '; STUCK'}"
         )
 
 
@@ -64,8 +70,10 @@ async def watch_memory(pid, outcome):
 
 async def chat_on(telegram, outcome):
     loop = asyncio.get_running_loop()
-    for number in itertools.count(10):
+    for number in _numbers:
         start = loop.time()
+        if number % SESSION_EXCHANGES == 0:
+            telegram.say("/new", user=BYSTANDER)
         try:
             await telegram.seconds_for(number, BYSTANDER, tokens=5)
         finally:  # One that is never answered counts too.
@@ -87,22 +95,35 @@ async def daemon(home, window=rig.WINDOW):
             yield telegram, model, pid
 
 
-async def play(scene, home, **options):
-    """Play a scene to a new daemon, while the bystander chats."""
-    async with daemon(home, **options) as (telegram, model, pid):
-        outcome = Outcome(before=total_megabytes(pid))
-        beside = asyncio.gather(watch_memory(pid, outcome), chat_on(telegram, outcome))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(SCENE_TIMEOUT):
-                await scene(telegram, model)
-                await telegram.converse()
-                outcome.recovered = True
-        await asyncio.sleep(2)  # For whatever goes on in the background.
+@asynccontextmanager
+async def watching(telegram, pid, linger=0.2):
+    """Have the bystander chat during the block, and `linger` seconds more for background work."""
+    outcome = Outcome(before=total_megabytes(pid))
+    beside = asyncio.gather(watch_memory(pid, outcome), chat_on(telegram, outcome))
+    start = time.monotonic()
+    try:
+        yield outcome
+        outcome.seconds = time.monotonic() - start
+        await asyncio.sleep(linger)
         outcome.after = total_megabytes(pid)
+    finally:
         beside.cancel()
         with suppress(asyncio.CancelledError):
             await beside
-        return outcome
+
+
+async def play(scene, home, seconds=SCENE_TIMEOUT, **options):
+    """Play a scene to a new daemon, while the bystander chats."""
+    async with (
+        daemon(home, **options) as (telegram, model, pid),
+        watching(telegram, pid, linger=2) as outcome,
+    ):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await scene(telegram, model)
+                await telegram.converse()
+                outcome.recovered = True
+    return outcome
 
 
 async def play_all():
@@ -118,10 +139,6 @@ async def play_all():
             database.execute("UPDATE messages SET active = 1, compacted = 0")
         outcome = await play(awkward_inputs.long_context, home, window=4_000_000)
         yield f"a context of {CONTEXT_MESSAGES:,} messages", outcome
-    async with scratch_home() as home:
-        await add_history(home.database, chat, STORED_MESSAGES)
-        yield "/export", await play(awkward_inputs.export, home)
-        yield "/erase", await play(awkward_inputs.erase, home)
 
 
 async def run(data):
@@ -129,7 +146,6 @@ async def run(data):
     worst = max(max(outcome.delays) for outcome in outcomes.values())
     stuck = sum(not outcome.recovered for outcome in outcomes.values())
     pictures = outcomes["six pictures"]
-    added = max(outcomes[name].peak - outcomes[name].before for name in ("/export", "/erase"))
     return [
         *(Figure(f"Beside {name}", str(outcome)) for name, outcome in outcomes.items()),
         Figure("Worst wait of the other chat", f"{worst:.3f} s", "under 0.25 s", worst < MAX_DELAY),
@@ -137,5 +153,4 @@ async def run(data):
         Figure(
             "Peak, six pictures", f"{pictures.peak:.0f} MB", "under 600 MB", pictures.peak < 600
         ),
-        Figure("Added by /export or /erase", f"{added:.0f} MB", "under 100 MB", added < 100),
     ]

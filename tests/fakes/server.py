@@ -27,10 +27,10 @@ class Server:
         await self._runner.cleanup()
 
 
-async def until(condition, seconds=45):
+async def until(condition, seconds=45, pause=0.005):
     async with asyncio.timeout(seconds):
         while not condition():  # noqa: ASYNC110 - the condition may lie in another process
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(pause)
 
 
 class FakeClock(Clock):
