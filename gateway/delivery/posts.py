@@ -1,19 +1,25 @@
 """Sending one post from the outbox, part by part, under the policy for failures."""
 
 import asyncio
+import logging
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 
 from agent.clock import Clock
 from gateway.delivery.previews import Previews
 from gateway.envelopes import Chat, OutboxItem, Post
 from gateway.platforms.base import Moved, Part, Platform, TryLater, Undeliverable
 from gateway.runtime import metrics
+from gateway.runtime.lanes import backoff
 from gateway.runtime.retries import GaveUp, attempt
 from gateway.store import giving_up, outbox
 from gateway.store.db.database import Database
 from gateway.store.giving_up import FailedPart
 from gateway.store.payloads import UNREADABLE
+
+log = logging.getLogger(__name__)
 
 _MAX_SPLIT_ON_LOOP = 4_000  # Characters.
 _HELD_UP = "A reply of mine is not getting through. I am still trying."
@@ -54,7 +60,7 @@ class Posting:
         parts = await self._to_parts(post)
         if self.item.parts_sent >= len(parts):
             await self._discard_unused_preview()
-            await outbox.record_progress(self.database, self.item, len(parts), len(parts))
+            await self._record_progress(len(parts), len(parts))
         for number in range(self.item.parts_sent, len(parts)):
             is_first = number == 0
             part = replace(
@@ -69,7 +75,7 @@ class Posting:
                 kept = Post(_plain_text(part), data=part.data, buttons=tuple(part.buttons))
                 await self._give_up_on_part(FailedPart(kept, number + 1, len(parts)), cause)
             else:
-                await outbox.record_progress(self.database, self.item, number + 1, len(parts))
+                await self._record_progress(number + 1, len(parts))
 
     # Cutting it into parts
 
@@ -120,7 +126,7 @@ class Posting:
 
     async def _discard_preview(self, preview: str | None) -> None:
         if preview:
-            await self.previews.discard(self.chat, preview)
+            await self._record(partial(self.previews.discard, self.chat, preview))
 
     async def _discard_unused_preview(self) -> None:
         """Discard the preview of a post that has no first part to put in its place."""
@@ -142,11 +148,27 @@ class Posting:
             return False
         return True
 
+    # Recording what became of a part
+
+    async def _record(self, write: Callable[[], Awaitable[None]]) -> None:
+        """Repeat a write until it works. An error that left here would have the part sent again."""
+        for failures in count():
+            try:
+                return await write()
+            except Exception:
+                log.exception("A reply to %s could not be recorded, and waits for that.", self.chat)
+                await self.clock.sleep(backoff(failures))
+
+    async def _record_progress(self, sent: int, parts: int) -> None:
+        await self._record(partial(outbox.record_progress, self.database, self.item, sent, parts))
+
     async def _give_up_on_part(self, failed: FailedPart, cause: GaveUp) -> None:
         """The chat is told of a post's first such part only."""
         tell = not self._has_failed
         self._has_failed = True
-        await giving_up.on_part(self.database, self.chat, self.item, failed, cause, tell)
+        await self._record(
+            partial(giving_up.on_part, self.database, self.chat, self.item, failed, cause, tell)
+        )
 
 
 def _plain_text(part: Part) -> str:

@@ -52,9 +52,9 @@ class Database:
     """An open SQLite file or PostgreSQL database, which runs transactions and retries them.
 
     Writes go to the `Writer`'s threads, and reads to the `Reader`'s asyncio engine. A transient
-    error (a lock, a full disk, a lost connection) is retried, so a transaction may run more than
-    once and should change nothing outside the database. It takes effect once, also if the answer
-    to its commit is lost. Repeated corruption sets `damaged`.
+    error (a lock, a full or read-only disk, a lost connection) is retried, so a transaction may run
+    more than once and should change nothing outside the database. It takes effect once, also if the
+    answer to its commit is lost. Repeated corruption sets `damaged`.
     """
 
     def __init__(self, location: Path | str) -> None:

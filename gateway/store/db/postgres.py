@@ -16,6 +16,7 @@ import snowballstemmer
 from procrastinate.schema import SchemaManager
 from psycopg.types.json import set_json_dumps
 from sqlalchemy import Connection, Engine, create_engine, event, text
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError
 
 from agent.messages import replace_surrogates
@@ -76,6 +77,7 @@ class Postgres:
         pool_size = _WRITER_THREADS + self.max_read_threads
         engine = create_engine(_URL, creator=connect, hide_parameters=True, pool_size=pool_size)
         event.listen(engine, "before_cursor_execute", _before_execute, retval=True)
+        event.listen(engine, "handle_error", _reconnect_if_read_only)
         return engine
 
     def create_writer(self, engine: Engine) -> Writer:
@@ -158,6 +160,12 @@ class Postgres:
         """Delete it all at once, which holds up no other writer."""
         sql.exec_driver_sql("DELETE FROM passage_index")
         return True
+
+
+def _reconnect_if_read_only(failure: ExceptionContext) -> None:
+    """Count a read-only server as a lost one. After a failover, a new connection finds its heir."""
+    if isinstance(failure.original_exception, psycopg.errors.ReadOnlySqlTransaction):
+        failure.is_disconnect = True
 
 
 def _dump_json(value: Any) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
-from sqlalchemy.engine.interfaces import DBAPIConnection
+from sqlalchemy.engine.interfaces import DBAPIConnection, ExceptionContext
 from sqlalchemy.exc import DBAPIError
 
 from agent.messages import replace_surrogates
@@ -18,7 +18,8 @@ _MAX_READ_CONNECTIONS = 2  # Each has a thread. The second keeps a long read fro
 _MAX_GROUP_SIZE = 32
 _SCRUB_TIMEOUT_MS = 20  # No write can start while a scrub waits for readers.
 _PAGES_AT_ONCE = 50  # How much of the index one transaction merges or deletes.
-_TRANSIENT_ERRORS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")
+_ACCESS_ERRORS = ("SQLITE_READONLY", "SQLITE_CANTOPEN")
+_TRANSIENT_ERRORS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", *_ACCESS_ERRORS)
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON")
 
 _CREATE_INDEX = (
@@ -53,6 +54,7 @@ class Sqlite:
     def create_engine(self, location: Path | str) -> Engine:
         engine = create_engine(URL.create("sqlite", database=str(location)), **_engine_options())
         event.listen(engine, "connect", _set_pragmas)
+        event.listen(engine, "handle_error", _reconnect_without_access)
         return engine
 
     def create_writer(self, engine: Engine) -> Writer:
@@ -176,6 +178,12 @@ def _engine_options() -> dict[str, Any]:
         "json_serializer": lambda value: replace_surrogates(json.dumps(value, ensure_ascii=False)),
         "hide_parameters": True,  # They are people's messages, and errors get logged.
     }
+
+
+def _reconnect_without_access(failure: ExceptionContext) -> None:
+    """Drop a connection that may not write. It would stay so after the file is writable again."""
+    if getattr(failure.original_exception, "sqlite_errorname", "").startswith(_ACCESS_ERRORS):
+        failure.is_disconnect = True
 
 
 def _set_pragmas(connection: DBAPIConnection, _: object) -> None:

@@ -1,4 +1,4 @@
-"""A database that is locked, full, damaged or out of date."""
+"""A database that is locked, full, read-only, damaged or out of date."""
 
 import asyncio
 import sqlite3
@@ -7,11 +7,12 @@ from contextlib import closing
 import pytest
 from sqlalchemy import event
 
+from gateway.store import outbox
 from gateway.store.db import database as database_module
 from gateway.store.db import migrate, sqlite
 from gateway.store.db.database import Damaged, open_database
 from tests.fakes.server import until
-from tests.support import configure, open_desk, prose, query
+from tests.support import Desk, configure, open_desk, prose, query
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +58,64 @@ async def test_a_full_disk_loses_nothing_and_is_logged_once(home, model, caplog,
     assert desk.sent == [answer] and len(model.turns) == 1
     assert caplog.text.count("not taking work") == 1
     assert query(home, "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_a_read_only_database_is_an_outage_and_repeats_no_reply(
+    home, model, either_database, monkeypatch
+):
+    """A connection that has become read-only stays so, as one to a demoted server does."""
+
+    def demote(sql):
+        if is_demoted and database.is_sqlite:
+            sql.exec_driver_sql("PRAGMA query_only = ON")
+        elif is_demoted:
+            sql.exec_driver_sql("SET TRANSACTION READ ONLY")
+            demoted.append(sql.connection.driver_connection)
+
+    is_demoted, demoted = False, []
+    async with open_desk(configure(home, model)) as desk:
+        database = desk.gateway.services.database
+        event.listen(database._engine, "begin", demote)
+
+        async def send(chat_id, part):
+            nonlocal is_demoted
+            await Desk.send(desk, chat_id, part)
+            is_demoted = len(desk.sent) == 1
+
+        monkeypatch.setattr(desk, "send", send)
+        await desk.post("hello")
+        await until(lambda: database.trouble)
+        assert "only" in (await desk.gateway.frontend.health.problems())["database"]
+        is_demoted = False
+        await desk.ask("again")
+        assert await desk.gateway.frontend.health.problems() == {}
+        assert all(connection.closed for connection in demoted[:1])
+    assert desk.sent == ["re: hello", "re: again"]
+
+
+async def test_a_file_that_cannot_be_opened_is_an_outage(database, home):
+    def connect(dialect, record, arguments, options):
+        if not database.trouble:
+            return sqlite3.connect(home.path / "unmounted" / "state.db")
+        return None
+
+    database._engine.dispose()
+    event.listen(database._engine, "do_connect", connect)
+    assert await database.scan(lambda sql: sql.exec_driver_sql("SELECT 1").scalar()) == 1
+
+
+async def test_a_reply_goes_once_whatever_keeps_it_from_being_recorded(home, model, monkeypatch):
+    bugs, record = [KeyError()] * 5, outbox.record_progress
+
+    async def record_at_last(*arguments):
+        if bugs:
+            raise bugs.pop()
+        await record(*arguments)
+
+    monkeypatch.setattr(outbox, "record_progress", record_at_last)
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("hello")
+    assert desk.sent == ["re: hello"] and query(home, "SELECT id FROM outbox") == []
 
 
 async def test_nothing_more_is_written_to_a_damaged_database(home, model):
