@@ -7,7 +7,7 @@
      ▼
     no form is left ──► GaveUp: the queue sets the item aside, says so, and goes on
 
-An item can also fail in a way that looks like an outage, such as a time-out. If a probe gets
+An item can also fail in a way that looks like an outage, such as a time-out. If probes get
 through while the item still does not, that counts as a refusal.
 
 Attempts that end with the process are counted in the item's row. They use up the forms too.
@@ -36,6 +36,7 @@ _TRIES_FOR_A_FORM = 2
 _MAX_OUTAGE_DELAY = 8  # So that the end of an outage is soon noticed.
 _FAILURES_BETWEEN_PROBES = 16  # About two minutes.
 _FAILURES_AFTER_PROBE = 3  # The outage may have ended just before it.
+_PROBES_FOR_A_REFUSAL = 2
 _MAX_REASON_CHARS = 300
 
 
@@ -99,12 +100,17 @@ async def attempt(
 
 @dataclass
 class _Outages:
-    """Waits for an outage to end, unless the probe shows that only this item fails."""
+    """Waits for an outage to end, unless the probes show that only this item fails.
+
+    One probe may slip through an outage that comes and goes. So it takes two in a row, and a
+    failure of the item after each. A further form needs one more.
+    """
 
     what: str
     clock: Clock
     probe: Probe | None
-    _probe_has_worked: bool = False
+    _passed: int = 0  # Probes in a row that got through.
+    _failures_since_probe: int = 0
 
     async def wait_out(self, form: Form[T]) -> T:
         failures = 0
@@ -115,16 +121,21 @@ class _Outages:
                 delay = outage.seconds or min(backoff(failures), _MAX_OUTAGE_DELAY)
                 if not outage.seconds:  # A named wait is no evidence against the item.
                     failures += 1
-                    if await self._is_the_items_fault(failures):
+                    if await self._is_the_items_fault():
                         raise Refusal(outage) from outage
                 log.warning("%s has to wait (%s). Next try in %.0f s.", self.what, outage, delay)
                 await self.clock.sleep(delay)
 
-    async def _is_the_items_fault(self, failures: int) -> bool:
-        if self._probe_has_worked:
-            return failures % _FAILURES_BETWEEN_PROBES == _FAILURES_AFTER_PROBE
-        if self.probe and failures % _FAILURES_BETWEEN_PROBES == 0:
-            self._probe_has_worked = await self.probe()
+    async def _is_the_items_fault(self) -> bool:
+        """Count a failure, and send a probe if one is due."""
+        if self._passed == _PROBES_FOR_A_REFUSAL:
+            self._passed -= 1
+            return True
+        self._failures_since_probe += 1
+        due = _FAILURES_AFTER_PROBE if self._passed else _FAILURES_BETWEEN_PROBES
+        if self.probe and self._failures_since_probe == due:
+            self._failures_since_probe = 0
+            self._passed = self._passed + 1 if await self.probe() else 0
         return False
 
 

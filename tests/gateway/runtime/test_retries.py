@@ -56,7 +56,7 @@ async def test_an_item_that_fails_alone_is_in_no_outage(clock):
     forms = [form(name, tried, *[Outage("timed out")] * 1_000) for name in ("full", "plain")]
     with pytest.raises(GaveUp, match="timed out"):
         await attempt("it", forms, clock, probe=probe_that(True, tried))
-    assert tried.count("probe") == 1 and len(tried) < 30
+    assert tried.count("probe") == 3 and len(tried) < 30
 
 
 async def test_an_outage_that_ends_just_before_the_probe_costs_nothing(clock):
@@ -64,6 +64,20 @@ async def test_an_outage_that_ends_just_before_the_probe_costs_nothing(clock):
     forms = [form("full", tried, *[Outage("down")] * 16)]
     assert await attempt("it", forms, clock, probe=probe_that(True, tried)) == "full"
     assert tried[-2:] == ["probe", "full"]
+
+
+async def test_an_outage_that_lets_one_probe_through_refuses_nothing(clock):
+    async def work():
+        if not next(is_up):
+            raise Outage("down")
+        return "done"
+
+    async def probe():
+        return next(is_up)
+
+    for end in range(18, 60):
+        is_up = (call == 17 or call >= end for call in range(1, 100))
+        assert await attempt("it", [work], clock, probe=probe) == "done"
 
 
 async def test_crashes_lead_to_the_simplest_form_and_then_to_none(clock):
