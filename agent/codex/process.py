@@ -105,7 +105,9 @@ class CodexProcess:
             raise self.exit_error()
         if "error" in answer:
             raise ProviderError(
-                ErrorKind.REFUSED, f"Codex answered: {answer['error'].get('message')}"
+                ErrorKind.REFUSED,
+                f"Codex answered: {answer['error'].get('message')}",
+                quotes_server=True,
             )
         return dict(answer.get("result") or {})
 

@@ -244,5 +244,7 @@ def _as_error(error: Json) -> ProviderError:
         kind, ""
     )
     return ProviderError(
-        kind, f"Codex answered: {str(error.get('message'))[:300].rstrip('.')}.{cure}"
+        kind,
+        f"Codex answered: {str(error.get('message'))[:300].rstrip('.')}.{cure}",
+        quotes_server=True,
     )

@@ -69,16 +69,26 @@ class ProviderError(ThreadkeepError):
         *,
         retry_after: float | None = None,
         complaint: str = "",
+        status: int | None = None,
+        quotes_server: bool = False,
     ) -> None:
         super().__init__(redact(message))
         self.kind = kind
         self.retry_after = retry_after
         self.complaint = complaint  # All that the server said against the request's form.
+        self.status = status
+        self.quotes_server = quotes_server  # A server may quote the request, so no log may hold it.
         # These are set only when the server stated them.
         self.window: int | None = None
         self.prompt_tokens: int | None = None
         self.max_output: int | None = None
         self.allowance: Allowance | None = None
+
+    @property
+    def summary(self) -> str:
+        """Its kind and status, without any of its text."""
+        kind = self.kind.name.lower().replace("_", " ")
+        return f"{kind}, status {self.status}" if self.status else kind
 
 
 _CURES: dict[ErrorKind, Cure | str] = {
@@ -116,6 +126,8 @@ def classify(
         f"{server} {answered}: {said}. {_choose_cure(server, kind, text)}".rstrip(),
         retry_after=_read_wait(text) if retry_after is None else retry_after,
         complaint=text if status in (*_BAD_REQUEST, 404) else "",
+        status=status,
+        quotes_server=True,
     )
     _add_figures(error, text)
     return error

@@ -156,7 +156,12 @@ async def with_alternatives(error: ProviderError, endpoint: Endpoint) -> Provide
         return error
     cause = str(error).removesuffix(str(Cure.CHECK_MODEL)).strip()
     missing = f"{endpoint.sent_model} is not among its models."
-    return ProviderError(ErrorKind.NOT_FOUND, f"{cause} {missing} {offer} {Cure.CHOOSE_MODEL}")
+    return ProviderError(
+        ErrorKind.NOT_FOUND,
+        f"{cause} {missing} {offer} {Cure.CHOOSE_MODEL}",
+        status=error.status,
+        quotes_server=error.quotes_server,
+    )
 
 
 def _find_similar(typed: str, names: Sequence[str]) -> list[str]:

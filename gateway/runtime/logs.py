@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from agent.errors import ThreadkeepError
+from agent.providers.errors import ProviderError
 from agent.redaction import redact
 
 # At INFO, httpx logs Telegram's URLs, and the token is part of them.
@@ -27,6 +28,20 @@ _SAFE_TO_QUOTE = (ThreadkeepError, OSError, ImportError, sqlite3.Error)
 _MAX_CAUSES = 5  # How many errors of a chain are shown.
 
 
+def _without_quotation(value: object) -> object:
+    """A model's error as its kind and status, if it has the server's words. Else the value."""
+    if isinstance(value, ProviderError) and value.quotes_server:
+        return f"A call to the model failed ({value.summary})."
+    return value
+
+
+def _drop_quotations(record: logging.LogRecord) -> bool:
+    """A log filter that takes servers' words out of a record's arguments."""
+    if isinstance(record.args, tuple):
+        record.args = tuple(map(_without_quotation, record.args))
+    return True
+
+
 class _TextFormatter(logging.Formatter):
     """Formats a record as a line of text, with secrets masked."""
 
@@ -43,7 +58,7 @@ class _TextFormatter(logging.Formatter):
         sections: list[str] = []
         while error and len(sections) < _MAX_CAUSES:
             frames = "".join(traceback.format_tb(error.__traceback__))
-            message = f": {error}" if isinstance(error, _SAFE_TO_QUOTE) else ""
+            message = f": {_without_quotation(error)}" if isinstance(error, _SAFE_TO_QUOTE) else ""
             sections.append(f"{frames}{type(error).__name__}{message}\n")
             error = error.__cause__
         return "Traceback (most recent call last):\n" + "".join(sections).rstrip()
@@ -68,6 +83,7 @@ class _JsonFormatter(_TextFormatter):
 def start_logging(level: int, form: str = "text") -> None:
     """Log to standard error as "text" or "json". "auto" is text on a terminal and JSON if not."""
     handler = logging.StreamHandler()
+    handler.addFilter(_drop_quotations)
     if form == "json" or (form == "auto" and not sys.stderr.isatty()):
         handler.setFormatter(_JsonFormatter())
     else:

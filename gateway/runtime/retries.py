@@ -20,6 +20,7 @@ from typing import TypeVar
 
 from agent.clock import Clock
 from agent.errors import ThreadkeepError
+from agent.providers.errors import ProviderError
 from agent.redaction import redact
 from gateway.runtime.lanes import backoff
 
@@ -140,7 +141,13 @@ class _Outages:
 
 
 def describe(error: Exception) -> str:
-    """Why an attempt failed. An unforeseen error may quote the item, so only its type is given."""
+    """Why an attempt failed, without the item's words.
+
+    A model's error or an unforeseen one may quote the item, so only its kind is given.
+    """
+    cause = error.args[0] if isinstance(error, Outage | Refusal) and error.args else error
+    if isinstance(cause, ProviderError):
+        return f"a call to the model failed ({cause.summary})"
     if isinstance(error, Outage | Refusal | ThreadkeepError):
         return redact(" ".join(str(error).split()))[:_MAX_REASON_CHARS].rstrip(".")
     return f"an internal error ({type(error).__name__})"

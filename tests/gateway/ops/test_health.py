@@ -10,10 +10,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.runtime import metrics
 from gateway.runtime.logs import start_logging
-from tests.fakes.models import KEY
+from tests.fakes.models import KEY, Fail
 from tests.fakes.server import until
 from tests.fakes.telegram import TOKEN, USER, Refusal
-from tests.support import free_port, query
+from tests.support import configure, free_port, open_desk, query
 
 
 @pytest.fixture
@@ -142,3 +142,22 @@ async def test_the_log_is_json_without_secrets_or_peoples_words(
     assert all({"time", "level", "logger", "message"} <= set(entry) for entry in entries)
     assert any("ValueError" in entry.get("error", "") for entry in entries)
     assert not any(private in written for private in ("diagnosis", TOKEN, KEY))
+
+
+@pytest.mark.parametrize("status", [400, 503])
+async def test_a_models_error_that_quotes_a_message_is_neither_logged_nor_stored(
+    home, model, capsys, monkeypatch, status
+):
+    quoting = Fail(status, {"error": {"message": "Invalid input: 'my diagnosis'"}})
+    model.otherwise = quoting
+    model.facts = lambda seen: quoting if "diagnosis" in seen.text else "## New Facts"
+    root = logging.getLogger()
+    monkeypatch.setattr(root, "handlers", [])
+    monkeypatch.setattr(root, "level", root.level)
+    start_logging(logging.INFO, "json")
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("my diagnosis")
+        await desk.ask("/new")
+    written = capsys.readouterr().err
+    assert f"status {status}" in written and "diagnosis" not in written
+    assert "diagnosis" not in repr(query(home, "SELECT * FROM set_aside"))

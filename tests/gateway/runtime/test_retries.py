@@ -2,8 +2,9 @@
 
 import pytest
 
+from agent.providers.errors import classify
 from gateway.runtime.rate_limit import RateLimit
-from gateway.runtime.retries import MAX_CRASHES, GaveUp, Outage, Refusal, attempt
+from gateway.runtime.retries import MAX_CRASHES, GaveUp, Outage, Refusal, attempt, describe
 
 
 def form(name, tried, *failures):
@@ -86,6 +87,12 @@ async def test_crashes_lead_to_the_simplest_form_and_then_to_none(clock):
     assert await attempt("it", forms, clock, crashes=5) == "plain"
     with pytest.raises(GaveUp, match="restarted"):
         await attempt("it", forms, clock, crashes=MAX_CRASHES)
+
+
+def test_of_a_models_error_only_the_kind_and_status_are_given():
+    error = classify("OpenAI", 400, {"error": {"message": "Invalid input: 'my diagnosis'"}})
+    reason = "a call to the model failed (refused, status 400)"
+    assert describe(error) == describe(Refusal(error)) == reason
 
 
 def test_setting_the_clock_back_locks_nobody_out(clock):
