@@ -86,6 +86,7 @@ class Conversation:
 class Record:
     """What has happened so far, by mark. The chats and the assistant both write and read it."""
 
+    rotates: bool  # Each compaction starts a session, whose title gets a number.
     chats: dict = field(default_factory=dict)  # Where it was said.
     people: dict = field(default_factory=dict)  # Who said it.
     read: set = field(default_factory=set)  # It has been in a request.
@@ -278,7 +279,8 @@ class ChatReference:
         session = self.conversation.titled(title)
         if session is self.conversation.current:
             return "That is the current session"
-        return f"Back in: {title}$" if session else "No session of this chat matches"
+        number = r"( #\d+)?" if self._record.rotates else ""
+        return f"Back in: {title}{number}$" if session else "No session of this chat matches"
 
     def _apply(self, sent, reply):
         conversation = self.conversation

@@ -43,7 +43,7 @@ class Run:
         self.setup = Setup.of(seed, postgres=bool(database_url))
         self.steps = plan(seed, self.setup, rounds)
         self.taken = []
-        self.record = Record()
+        self.record = Record(rotates=not self.setup.in_place)
         self._home = home
         self._database_url = database_url
         self._chats = {place.id: ChatReference(place, self.record) for place in PLACES}
