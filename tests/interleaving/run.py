@@ -44,6 +44,7 @@ class Run:
         self.steps = plan(seed, self.setup, rounds)
         self.taken = []
         self.record = Record(rotates=not self.setup.in_place)
+        self._rounds = rounds
         self._home = home
         self._database_url = database_url
         self._chats = {place.id: ChatReference(place, self.record) for place in PLACES}
@@ -331,6 +332,7 @@ class Run:
     def _report(self, broken):
         owed = [f"{c.place.name}: {', '.join(c.owed)}" for c in self._chats.values() if c.owed]
         previews = [each for fake in self._platforms.values() for each in fake.previews]
+        options = f"--rounds {self._rounds}{' --postgres' if self._database_url else ''}"
         return "\n".join(
             [
                 "Steps and posts:",
@@ -341,5 +343,6 @@ class Run:
                 *owed,
                 f"\nPreviews that are showing: {', '.join(previews) or 'none'}",
                 f"\nSeed {self.seed}, {self.setup}, after step {len(self.taken)}: {broken}",
+                f"To play it again: python -m tests.interleaving {self.seed} {options}",
             ]
         )
