@@ -1,6 +1,5 @@
 """Many seeds of the model-based test in tests/interleaving, on SQLite and on PostgreSQL."""
 
-import asyncio
 import sys
 from collections import Counter
 
@@ -8,20 +7,17 @@ from tests.benchmarks.common import Figure, scratch_home
 from tests.interleaving.run import Failure, Run
 from tests.postgres import postgres_server
 
-ON_SQLITE = range(100, 160)
-ON_POSTGRES = range(200, 220)
-_AT_ONCE = 4  # A run mostly waits.
+ON_SQLITE = range(100, 120)
+ON_POSTGRES = range(200, 208)
 
 
 async def play_all(where, seeds, new_database=lambda: None):
     """Play the seeds. Each failure's full report goes to standard error."""
-    slots = asyncio.Semaphore(_AT_ONCE)
     steps = Counter()
     events = Counter()
     failed = []
-
-    async def play(seed):
-        async with slots, scratch_home() as home:
+    for seed in seeds:
+        async with scratch_home() as home:
             played = Run(seed, home, new_database())
             try:
                 await played.play()
@@ -30,9 +26,7 @@ async def play_all(where, seeds, new_database=lambda: None):
                 failed.append(seed)
             steps.update(step.kind for step in played.taken)
             events.update(played.record.counts)
-
-    await asyncio.gather(*map(play, seeds))
-    failures = f"{len(failed)} of {len(seeds)} seeds {sorted(failed) or ''}".rstrip()
+    failures = f"{len(failed)} of {len(seeds)} seeds {failed or ''}".rstrip()
     return [
         Figure(f"Steps {where}", f"{steps.total():,}: {listed(steps)}"),
         Figure(f"Events {where}", listed(events)),

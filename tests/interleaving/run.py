@@ -80,7 +80,7 @@ class Run:
         await self._until(lambda: discord.identified, "the gateway did not start")
         for step in self.steps:
             await self._take(step)
-        self.record.counts["compactions"] = len(self._query("SELECT 1 FROM compactions"))
+        self.record.counts["compactions"] = self._processes.log.count("session:compress in")
         await self._until(self._are_previews_gone, "a preview was left", _LEFTOVER_SECONDS)
 
     def _are_previews_gone(self):

@@ -9,7 +9,7 @@ from tests.interleaving.run import Run
 pytestmark = pytest.mark.timeout(600)
 
 ON_SQLITE = range(4)
-ON_POSTGRES = [4, 9]
+ON_POSTGRES = [8, 9]
 ROUNDS = 1
 
 
