@@ -7,8 +7,8 @@ from tests.benchmarks.common import Figure, scratch_home
 from tests.interleaving.run import Failure, Run
 from tests.postgres import postgres_server
 
-ON_SQLITE = range(100, 120)
-ON_POSTGRES = range(200, 208)
+ON_SQLITE = range(100, 116)
+ON_POSTGRES = range(200, 206)
 
 
 async def play_all(where, seeds, new_database=lambda: None):
