@@ -25,7 +25,7 @@ class Ambiguous(TryLater):
     """A failure that may be the call's own fault. Without a probe, it counts as an outage."""
 
 
-def sort_status(platform: str, status: int) -> TryLater:
+def classify_status(platform: str, status: int) -> TryLater:
     """The failure for an HTTP status that came without one of the platform's own reasons.
 
     The response's body is left out, since a proxy's error page may quote the request.
@@ -36,14 +36,14 @@ def sort_status(platform: str, status: int) -> TryLater:
 
 
 class OutageCheck:
-    """Sorts every failure of one platform's calls into `TryLater` or `Undeliverable`."""
+    """Classifies every failure of one platform's calls as `TryLater` or `Undeliverable`."""
 
     def __init__(self, probe: Callable[[], Awaitable[object]]) -> None:
         self._probe = probe
         self._is_down = False  # The probe has failed, and nothing has worked since.
 
     @asynccontextmanager
-    async def sorting(self, file_size: int = 0) -> AsyncIterator[None]:
+    async def classifying(self, file_size: int = 0) -> AsyncIterator[None]:
         """Wrap one call, which moves a file of that many bytes, and end it if it hangs.
 
         An ambiguous or unforeseen failure is a refusal if the probe works.

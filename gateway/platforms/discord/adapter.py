@@ -141,9 +141,9 @@ class Discord(Platform):
 
     @asynccontextmanager
     async def _api_call(self, file_size: int = 0) -> AsyncIterator[None]:
-        """Wait until the client has logged in, and sort any failure of the block."""
+        """Wait until the client has logged in, and classify any failure of the block."""
         await self.logged_in.wait()
-        async with self._outages.sorting(file_size):
+        async with self._outages.classifying(file_size):
             with translate_errors():
                 yield
 

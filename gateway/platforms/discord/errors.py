@@ -10,7 +10,7 @@ import discord
 from agent.errors import ThreadkeepError
 from agent.http import explain_connection_error
 from gateway.platforms.base import TryLater, Undeliverable
-from gateway.platforms.outages import sort_status
+from gateway.platforms.outages import classify_status
 
 _SHARDING_REQUIRED = 4011
 _PASSING_CODES = (40003, 40004)  # Private chats are opened too fast; sending is disabled for now.
@@ -27,7 +27,7 @@ def translate_errors() -> Iterator[None]:
     try:
         yield
     except discord.LoginFailure as failure:
-        raise _sort_login_failure(failure) from None
+        raise _classify_login_failure(failure) from None
     except discord.PrivilegedIntentsRequired as closed:
         raise ThreadkeepError(
             "Discord refused the bot's intents. Turn on Message Content Intent on the Bot page of "
@@ -40,7 +40,7 @@ def translate_errors() -> Iterator[None]:
     except discord.RateLimited as flood:
         raise TryLater(flood, flood.retry_after) from flood
     except discord.HTTPException as refusal:
-        raise _sort_refusal(refusal) from refusal
+        raise _classify_refusal(refusal) from refusal
     except RuntimeError as error:
         if str(error) != "Session is closed":
             raise
@@ -58,23 +58,23 @@ def name_the_cause(record: logging.LogRecord) -> bool:
     return True
 
 
-def _sort_login_failure(failure: discord.LoginFailure) -> Exception:
+def _classify_login_failure(failure: discord.LoginFailure) -> Exception:
     """A 401 at login as a bad token, unless it came as a proxy's page."""
     answer = failure.__cause__
     if isinstance(answer, discord.HTTPException):
         is_discords = answer.response.headers.get("Content-Type") == "application/json"
         if not is_discords:
-            return sort_status("Discord", answer.status)
+            return classify_status("Discord", answer.status)
     return ThreadkeepError(
         "Discord refused the token. Reset it on the Bot page of the Developer Portal and run "
         "`threadkeep setup`."
     )
 
 
-def _sort_refusal(refusal: discord.HTTPException) -> TryLater | Undeliverable:
+def _classify_refusal(refusal: discord.HTTPException) -> TryLater | Undeliverable:
     """An HTTP error as an outage or a refusal. Only one with a code of Discord's is certain."""
     if not refusal.code:
-        return sort_status("Discord", refusal.status)
+        return classify_status("Discord", refusal.status)
     if refusal.status in (401, 429) or refusal.status >= 500 or refusal.code in _PASSING_CODES:
         return TryLater(refusal)
     return Undeliverable(refusal)

@@ -4,7 +4,7 @@ import re
 
 from markdown_it.tree import SyntaxTreeNode as Node
 
-from gateway.platforms.markup.splitting import replace_surrogates
+from agent.messages import replace_surrogates
 from gateway.platforms.markup.tokenizer import tokenize
 
 __all__ = ["Node", "link_target", "parse", "plain_text", "split_code_block"]

@@ -1,16 +1,10 @@
 """Cutting a long reply into messages without losing any of it."""
 
-import re
-
 import regex
 
+from agent.messages import replace_surrogates
+
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")  # The best first.
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def replace_surrogates(text: str) -> str:
-    """Replace halves of UTF-16 pairs, which JSON can carry and no platform takes."""
-    return _SURROGATE.sub("\ufffd", text)
 
 
 def utf16_length(text: str) -> int:

@@ -19,7 +19,9 @@ def render_table(table: Node) -> tuple[str, bool]:
     ]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     if sum(widths) + len(_COLUMN_GAP) * (len(widths) - 1) > _MAX_ALIGNED_WIDTH:
-        return _render_rows(rows) if _has_long_header(rows) else _render_records(rows), False
+        if _has_long_header(rows):
+            return _render_rows(rows), False
+        return _render_records(rows), False
     header, *body = rows
     rule = ["-" * width for width in widths]
     return "\n".join(_align_row(row, widths) for row in [header, rule, *body]), True

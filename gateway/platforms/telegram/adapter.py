@@ -64,8 +64,8 @@ class Telegram(Platform):
 
     @asynccontextmanager
     async def _api_call(self, file_size: int = 0) -> AsyncIterator[None]:
-        """Hold one of the slots for calls, and sort any failure."""
-        async with self._slots, self._outages.sorting(file_size):
+        """Hold one of the slots for calls, and classify any failure."""
+        async with self._slots, self._outages.classifying(file_size):
             with translate_errors():
                 yield
 

@@ -11,7 +11,7 @@ from telegram import error
 from agent.errors import ThreadkeepError
 from agent.http import explain_connection_error
 from gateway.platforms.base import Moved, TryLater, Undeliverable
-from gateway.platforms.outages import sort_status
+from gateway.platforms.outages import classify_status
 
 os.environ.setdefault("PTB_TIMEDELTA", "1")  # The library warns unless durations are opted into.
 
@@ -46,7 +46,7 @@ def translate_errors() -> Iterator[None]:
     try:
         yield
     except StatusError as answer:
-        raise sort_status("Telegram", answer.status) from answer
+        raise classify_status("Telegram", answer.status) from answer
     except error.RetryAfter as flood:
         wait = flood.retry_after
         seconds = wait.total_seconds() if isinstance(wait, timedelta) else wait
