@@ -10,8 +10,10 @@ _MIN_SECRET_CHARS = 8
 # the next, so that a text of nothing but starts is read once.
 _LOOKS_SECRET = regex.compile(
     r"""
-      -----BEGIN[ A-Z]{0,20}PRIVATE\ KEY----- [\s\S]{0,8000}?
-      (?: -----END[ A-Z]{0,20}PRIVATE\ KEY----- | (?=-----BEGIN) )
+      -----BEGIN[ A-Z]{0,20}PRIVATE\ KEY----- (?:
+          (?:(?!-----BEGIN)[\s\S]){0,8000}? -----END[ A-Z]{0,20}PRIVATE\ KEY-----
+        | (?:\s|\\[rn]){0,80}+ [A-Za-z0-9+/]{40} (?:[A-Za-z0-9+/=\r\n]|\\[rn]){0,8000}+  # Cut off
+      )
     | (?<![A-Za-z0-9]) (?:
           (?:sk|xai|xox[abprs]|glpat)-[\w-]{16,}
         | (?:gh[pousr]|github_pat|hf|gsk|[sr]k_(?:live|test))_[A-Za-z0-9_]{20,}
