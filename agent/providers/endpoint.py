@@ -17,6 +17,7 @@ CODEX_CHOOSES = "codex-default"  # In place of a model's name: whichever Codex i
 _STALL_SECONDS = 90
 _STALL_SECONDS_IF_THINKING = 300
 _STALL_SECONDS_IF_SELF_HOSTED = 600
+_STALL_SECONDS_BEFORE_TEXT = 600
 
 
 class Login(Protocol):
@@ -93,11 +94,19 @@ class Endpoint:
         return self.is_claude and self.server.caches_claude
 
     @property
-    def max_silence(self) -> float:
-        """The seconds without a byte that count as a stall: `stall_seconds`, or else a default.
+    def max_thinking_silence(self) -> float:
+        """The seconds without a byte that count as a stall before the reply's text has begun.
 
-        That is longer where minutes of silence are normal. A self-hosted server may read the
-        prompt on a CPU, and a model may think without a sign of life.
+        The default is long, as many models think without a sign of life.
+        """
+        return self.stall_seconds or _STALL_SECONDS_BEFORE_TEXT
+
+    @property
+    def max_silence(self) -> float:
+        """The same once the text has begun: `stall_seconds`, or else a default.
+
+        That is longer where pauses are normal. A self-hosted server may run on a CPU, and a model
+        may go back to thinking.
         """
         if self.stall_seconds:
             return self.stall_seconds

@@ -17,6 +17,7 @@ from agent.providers.endpoint import Endpoint, Login
 from agent.providers.errors import ErrorKind, ProviderError, classify
 from agent.providers.reply_limits import MAX_EVENT_BYTES, MAX_STREAM_BYTES, SizeLimit
 from agent.providers.sse import read_events
+from agent.providers.stalls import StallTimer, stall_error
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ async def post_stream(
             endpoint.base_url + path,
             content=json.dumps(body, separators=(",", ":"), check_circular=False),
             headers=_stream_headers(endpoint, headers or {}),
-            timeout=httpx.Timeout(_CONNECT_TIMEOUT, read=endpoint.max_silence, pool=None),
+            timeout=httpx.Timeout(_CONNECT_TIMEOUT, read=endpoint.max_thinking_silence, pool=None),
         )
         deadline = asyncio.get_running_loop().time() + endpoint.reply_seconds
         with _explaining_timeouts(endpoint):
@@ -69,11 +70,7 @@ def _explaining_timeouts(endpoint: Endpoint) -> Iterator[None]:
     try:
         yield
     except httpx.ReadTimeout as error:
-        raise ProviderError(
-            ErrorKind.TRANSIENT,
-            f"Nothing came from {label} for {endpoint.max_silence:g} s. "
-            "If the model is only slow, raise its `stall_seconds`.",
-        ) from error
+        raise stall_error(endpoint, endpoint.max_thinking_silence) from error
     except TimeoutError as error:
         raise ProviderError(
             ErrorKind.RUNAWAY,
@@ -110,14 +107,17 @@ async def _watch(
 ) -> AsyncGenerator[Json, None]:
     """Yield the response's events, and raise on an error event."""
     is_reply = "event-stream" in response.headers.get("content-type", "event-stream")
+    stalls = StallTimer(endpoint)
     async with (
         aclosing(_read_chunks(response, MAX_STREAM_BYTES, deadline)) as chunks,
-        aclosing(read_events(chunks)) as events,
+        aclosing(stalls.watch(chunks)) as watched,
+        aclosing(read_events(watched)) as events,
     ):
         async for event in events:
             if failure := _failure_in(event):
                 raise classify(endpoint.server.label, None, failure)
             is_reply = is_reply or not _REPLY_KEYS.isdisjoint(event)
+            stalls.note(event)
             yield event
     if not is_reply:
         raise _not_a_model_server(endpoint, response)

@@ -180,3 +180,29 @@ async def test_arguments_are_not_parsed_again_for_every_piece(server, monkeypatc
 def test_the_default_silence_is_longer_where_silence_is_normal(provider, settings, seconds):
     endpoint = Endpoint.of(provider, ROUTES[provider], "http://127.0.0.1:1")
     assert replace(endpoint, **settings).max_silence == seconds
+
+
+@pytest.mark.parametrize("provider", ["gemini", "xai", "openrouter", "anthropic", "openai"])
+def test_every_model_has_ten_minutes_for_its_first_word_unless_the_settings_differ(provider):
+    endpoint = Endpoint.of(provider, "m")
+    assert endpoint.max_thinking_silence == 600
+    assert replace(endpoint, stall_seconds=5).max_thinking_silence == 5
+
+
+@pytest.mark.parametrize(
+    ("start", "requests"),
+    [
+        ([], 1),
+        ([chunk(role="assistant", content="")], 1),
+        ([chunk(reasoning="Hm")], 1),
+        ([chunk(content="Well")], 2),
+    ],
+    ids=["headers", "an empty opening", "reasoning", "text"],
+)
+async def test_the_short_default_applies_only_once_text_has_begun(
+    server, monkeypatch, start, requests
+):
+    monkeypatch.setattr(Endpoint, "max_silence", 0.02)
+    server.scripts = [[*start, 0.2, *ANSWER], ["".join(ANSWER)]]
+    assert (await server.ask()).text == "Done"
+    assert server.asked == requests
