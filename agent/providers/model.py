@@ -140,7 +140,7 @@ class Model:
                     changes += 1
                     yield TextWithdrawn()
                     continue
-                self.failures.note_failure(error, request.session)
+                self.failures.note_failure(error.kind, request.tools)
                 seconds = min(request.retry_seconds, deadline - loop.time())
                 delay = await self._prepare_retry(error, retries, seconds)
                 retries += 1

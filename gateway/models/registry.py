@@ -28,6 +28,7 @@ from gateway.models.endpoints import (
     main_endpoint,
     summary_endpoint,
 )
+from gateway.models.health import ModelHealth
 from gateway.plugins.engines import selected_engine
 
 Say = Callable[[str], None]
@@ -36,6 +37,7 @@ _UNREACHABLE = (ErrorKind.TRANSIENT, ErrorKind.UNTRUSTED)
 _MIN_SUMMARISER_WINDOW = 64_000
 _FIRST_PROBE_DELAY = 2
 _MAX_PROBE_DELAY = 300
+_MAX_PROBE_DELAY_IF_UNNAMED = 15  # It is of no use until its server has named it.
 
 
 @dataclass
@@ -45,9 +47,9 @@ class _ProbeBackoff:
     due: float = 0
     delay: float = _FIRST_PROBE_DELAY
 
-    def postpone(self, now: float) -> None:
+    def postpone(self, now: float, longest: float) -> None:
         self.due = now + self.delay
-        self.delay = min(2 * self.delay, _MAX_PROBE_DELAY)
+        self.delay = min(2 * self.delay, longest)
 
 
 class ModelRegistry:
@@ -66,6 +68,7 @@ class ModelRegistry:
         self.codex = CodexSupervisor(main.command)
         self._locks: defaultdict[Endpoint, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._backoffs: defaultdict[Endpoint, _ProbeBackoff] = defaultdict(_ProbeBackoff)
+        self._health = ModelHealth(self._model, clock)
 
     @classmethod
     async def start(cls, config: Config, clock: Clock, say: Say) -> Self:
@@ -87,6 +90,7 @@ class ModelRegistry:
         return models
 
     async def close(self) -> None:
+        await self._health.close()
         await self.codex.close()
 
     async def problems(self) -> dict[str, str]:
@@ -97,11 +101,8 @@ class ModelRegistry:
         settings = self._config.settings
         choices = [None, *settings.model.fallbacks, *settings.models]
         configured = {*map(self._endpoint, choices), self._summary}
-        return {
-            f"model {model.name}".strip(): f"it refuses every call. {model.failures.cause}"
-            for endpoint, model in self._models.items()
-            if endpoint in configured and model.failures.cause
-        }
+        models = {each: model for each, model in self._models.items() if each in configured}
+        return await self._health.problems(models)
 
     async def main(self) -> Endpoint:
         """The settings' model, by the name that its server's list has settled."""
@@ -150,21 +151,21 @@ class ModelRegistry:
         if known and not self._is_worth_asking_again(endpoint, known):
             return known
         async with self._locks[endpoint]:
-            known = self._models.get(endpoint)
+            if self._models.get(endpoint) is not known:  # Another chat has looked it up meanwhile.
+                return self._models[endpoint]
             if known is None and endpoint.provider == "local":
                 self._models[endpoint] = await asyncio.to_thread(self._load_embedded, endpoint)
-            elif known is None or known.limits.provisional:
+            else:
                 self._models[endpoint] = await self._look_up(endpoint, known)
                 if known:
-                    self._backoffs[endpoint].postpone(self._clock.monotonic())
+                    longest = _MAX_PROBE_DELAY if known.name else _MAX_PROBE_DELAY_IF_UNNAMED
+                    self._backoffs[endpoint].postpone(self._clock.monotonic(), longest)
             return self._models[endpoint]
 
     def _is_worth_asking_again(self, endpoint: Endpoint, known: Model) -> bool:
         """Whether to probe for provisional limits now. Nobody waits for another chat's probe."""
         if not known.limits.provisional:
             return False
-        if not known.name:  # It is of no use until its server has named it.
-            return True
         is_due = self._clock.monotonic() >= self._backoffs[endpoint].due
         return is_due and not self._locks[endpoint].locked()
 
