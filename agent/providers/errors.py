@@ -39,7 +39,8 @@ class ErrorKind(Enum):
     REFUSED = auto()  # Anything else. Sending it again unchanged will not help.
 
 
-# The model is out of reach: no other request to it would work, though another model might.
+# The model seems out of reach, and another model might work. One request can also cause these
+# by itself, so whoever has to know which it was sends a probe.
 OUTAGES = (
     ErrorKind.TRANSIENT,
     ErrorKind.AUTH,

@@ -9,7 +9,7 @@ from agent.compaction.summary import Summariser
 from agent.errors import ThreadkeepError
 from agent.memory.facts import ExtractedFacts, extract, extract_in_pieces, split_into_batches
 from agent.memory.pins import fit_facts
-from agent.providers.errors import OUTAGES, ProviderError
+from agent.providers.errors import OUTAGES, ErrorKind, ProviderError
 from gateway.config.schema import Settings
 from gateway.models.registry import ModelRegistry
 from gateway.runtime.lanes import Lanes
@@ -22,6 +22,7 @@ from gateway.store.spending_caps import PendingCharges, SpendingCaps
 log = logging.getLogger(__name__)
 
 _PROBE = "[user] Hello.\n"
+_RETRY_DELAY = 60  # Long enough for a limit on tokens a minute to pass.
 
 
 class FactLearner:
@@ -79,7 +80,7 @@ class FactLearner:
             try:
                 found = await self._read(session, summariser, batch, known)
             except GaveUp as cause:
-                await extract(summariser, [_PROBE], [])  # If this fails too, the batch is not why.
+                await _probe(summariser)
                 await giving_up.on_facts(self._database, session, last_id, charges.take(), cause)
             else:
                 await standing.learn(self._database, session, found, last_id, charges.take())
@@ -89,18 +90,40 @@ class FactLearner:
     ) -> ExtractedFacts:
         """Read a batch, whole or else in pieces. An outage is left to the next compaction."""
         forms = [
-            partial(_refusing, partial(extract, summariser, batch, known)),
-            partial(_refusing, partial(extract_in_pieces, summariser, batch)),
+            partial(self._try_form, summariser, partial(extract, summariser, batch, known)),
+            partial(self._try_form, summariser, partial(extract_in_pieces, summariser, batch)),
         ]
         what = f"Reading conversation {session.conversation_id} for facts"
         return await attempt(what, forms, self._clock, reraise=(ProviderError,))
 
+    async def _try_form(self, summariser: Summariser, read: Form[ExtractedFacts]) -> ExtractedFacts:
+        """Run a reading. A failure that looks like an outage may be the batch's own fault.
 
-async def _refusing(read: Form[ExtractedFacts]) -> ExtractedFacts:
-    """Run a reading, with any error of the model's that is no outage raised as a refusal."""
-    try:
-        return await read()
-    except ProviderError as error:
-        if error.kind in OUTAGES:
-            raise
-        raise Refusal(error) from error
+        It counts as a refusal if a probe gets through, and the reading then fails again.
+        """
+        try:
+            return await read()
+        except ProviderError as error:
+            if _is_about_the_account(error):
+                raise
+            if error.kind not in OUTAGES or error.kind is ErrorKind.RUNAWAY:
+                raise Refusal(error) from error
+        await _probe(summariser)
+        await self._clock.sleep(_RETRY_DELAY)
+        try:
+            return await read()
+        except ProviderError as error:
+            if _is_about_the_account(error):
+                raise
+            raise Refusal(error) from error
+
+
+async def _probe(summariser: Summariser) -> None:
+    """Read one line. If that raises, there is an outage, and no batch is to blame."""
+    await extract(summariser, [_PROBE], [])
+
+
+def _is_about_the_account(error: ProviderError) -> bool:
+    """Whether it is a lack of credit or a named wait, which a small probe might slip past."""
+    is_named_wait = error.kind is ErrorKind.TRANSIENT and bool(error.retry_after)
+    return error.kind is ErrorKind.QUOTA or is_named_wait

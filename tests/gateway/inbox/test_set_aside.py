@@ -6,6 +6,7 @@ import threading
 import pytest
 from sqlalchemy import insert, update
 
+from agent.providers.reply_limits import SizeLimit
 from gateway.envelopes import Attachment, Chat, Incoming, Post
 from gateway.platforms.base import Part, TryLater, Undeliverable
 from gateway.runtime.retries import GaveUp
@@ -244,18 +245,24 @@ async def test_a_reminder_that_cannot_fire_holds_up_no_other(home, model, clock,
 # Facts
 
 
-def reading(*, refuses):
+def reading(*, refuses, failure=None):
     def answer(seen):
         if refuses(seen.text):
-            return Fail(400)
+            return failure or Fail(400)
         return "## New Facts" + "\n- Ada has a cat." * ("cat" in seen.last.text)
 
     return answer
 
 
-async def test_a_batch_that_cannot_be_read_for_facts_is_skipped_and_can_be_retried(home, model):
+@pytest.mark.parametrize(
+    "failure", [Fail(400), Fail(500), "on and on " * 200], ids=["400", "500", "runaway"]
+)
+async def test_a_batch_that_cannot_be_read_for_facts_is_skipped_and_can_be_retried(
+    home, model, monkeypatch, failure
+):
+    monkeypatch.setattr(SizeLimit.__init__, "__defaults__", (1_000, "characters"))
     model.otherwise = "Noted."
-    model.facts = reading(refuses=lambda text: "poison" in text)
+    model.facts = reading(refuses=lambda text: "poison" in text, failure=failure)
     async with open_desk(configure(home, model)) as desk:
         for text in ("poison", "/new", "I have a cat", "/new"):
             await desk.ask(text)
@@ -287,6 +294,26 @@ async def test_a_model_that_reads_nothing_is_an_outage_and_loses_no_fact(home, m
         await desk.ask("/new")
         assert "Ada has a cat." in await desk.ask("/memory")
         assert await aside(desk) == []
+
+
+@pytest.mark.parametrize(
+    ("failure", "times"),
+    [(Fail(500), 1), (Fail(402), 99), (Fail(429, {"error": "Try again in 90s."}), 99)],
+    ids=["an outage that ends", "little credit", "a named wait"],
+)
+async def test_a_probe_that_slips_through_an_outage_sets_nothing_aside(home, model, failure, times):
+    failures = iter(range(times, 0, -1))
+    model.otherwise = "Noted."
+    model.facts = reading(
+        refuses=lambda text: "have a cat" in text and next(failures, 0), failure=failure
+    )
+    async with open_desk(configure(home, model)) as desk:
+        for text in ("I have a cat", "/new"):
+            await desk.ask(text)
+        assert await aside(desk) == []
+        model.facts = reading(refuses=lambda text: False)
+        await desk.ask("/new")
+        assert "Ada has a cat." in await desk.ask("/memory")
 
 
 # The list
