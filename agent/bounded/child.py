@@ -16,7 +16,7 @@ from typing import Literal
 
 from agent.errors import ThreadkeepError
 
-Outcome = tuple[Literal["returned", "refused", "out of memory", "crashed"], object]
+Outcome = tuple[Literal["returned", "refused", "damaged", "out of memory", "crashed"], object]
 
 _PR_SET_PDEATHSIG = 1  # From <linux/prctl.h>.
 _NICENESS = 5
@@ -24,6 +24,13 @@ _GRACE_SECONDS = 5
 _INTERPRETER_BYTES = 40_000_000  # Python, its threads' stacks and a library.
 
 _memory_limit = sys.maxsize
+
+
+class Damaged(ThreadkeepError):
+    """A library could not read the input.
+
+    Some report a lack of memory in the same way, so only the large process is believed.
+    """
 
 
 def require_memory(size: int) -> None:
@@ -55,12 +62,22 @@ def main() -> None:
 def _attempt(call: Callable[[], object]) -> Outcome:
     try:
         return "returned", call()
+    except Damaged as error:
+        if _is_from_lack_of_memory(error):
+            return "out of memory", None
+        return "damaged", str(error)
     except ThreadkeepError as error:
         return "refused", str(error)
     except MemoryError:
         return "out of memory", None
     except Exception as error:
         return "crashed", type(error).__name__  # Its text may quote the input.
+
+
+def _is_from_lack_of_memory(error: BaseException | None) -> bool:
+    while error and not isinstance(error, MemoryError):
+        error = error.__context__
+    return error is not None
 
 
 def _limit_resources(memory: int) -> None:

@@ -1,7 +1,12 @@
 """Calling a function in a process of its own, with limits on memory and time.
 
-A call starts in one of a few small processes. If it runs out of memory there, it starts again in
-the one large process. So the total is bounded, and small work never waits for large work.
+Four processes run at once, and one of those places is always left to quick work:
+
+    a small process ──► done
+      │ still running after a few seconds ──► it goes on as one of the two slow calls,
+      │                                       or starts again when one of them has ended
+      ▼ out of memory
+    it starts again in the one large process
 
 Each owner has one call under way at a time, and the queues are first come, first served. So owners
 take turns, however many calls one of them makes.
@@ -29,7 +34,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_SMALL_PROCESSES = 3
+_PROCESSES = 4
+_SLOW_PROCESSES = 2
+_QUICK_SECONDS = 3
 _SMALL_BYTES = 130_000_000
 _LARGE_BYTES = 420_000_000
 _MAX_RESULT_BYTES = 64_000_000
@@ -50,7 +57,7 @@ class ProcessError(ThreadkeepError):
 async def run_bounded(call: Callable[[], T], *, owner: Hashable, seconds: float, cure: str) -> T:
     """Return `call()`, computed in a new process. Cancelling kills the process.
 
-    `call` is a `partial` of a module's function. It may run twice, so it has no side effects.
+    `call` is a `partial` of a module's function. It may run again, so it has no side effects.
     Its module is imported on both sides: keep that light, and import libraries in the function.
     `owner` is whom the work is for, such as a conversation. `seconds` does not count the wait.
 
@@ -60,10 +67,9 @@ async def run_bounded(call: Callable[[], T], *, owner: Hashable, seconds: float,
     queues = _queues(asyncio.get_running_loop())
     try:
         async with queues.owners.setdefault(owner, asyncio.Lock()):
-            async with queues.small:
-                ending, value = await _run_process(call, _SMALL_BYTES, seconds)
-            if ending in ("out of memory", "crashed"):  # Native code may crash for lack of memory.
-                async with queues.large:
+            ending, value = await _run_small(call, seconds, queues)
+            if ending not in ("returned", "refused"):  # The rest may all be for lack of memory.
+                async with queues.large, queues.processes:
                     ending, value = await _run_process(call, _LARGE_BYTES, seconds)
     except TimeoutError:
         raise ProcessError(f"It takes over {seconds:g} seconds to read. {cure}") from None
@@ -76,7 +82,7 @@ async def run_bounded(call: Callable[[], T], *, owner: Hashable, seconds: float,
     match ending:
         case "returned":
             return cast(T, value)
-        case "refused":
+        case "refused" | "damaged":
             raise ThreadkeepError(value)
         case "out of memory":
             raise ProcessError(f"It needs too much memory to read. {cure}")
@@ -90,7 +96,8 @@ class _Queues:
 
     def __init__(self) -> None:
         self.owners: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
-        self.small = asyncio.Semaphore(_SMALL_PROCESSES)
+        self.processes = asyncio.Semaphore(_PROCESSES)
+        self.slow = asyncio.Semaphore(_SLOW_PROCESSES)
         self.large = asyncio.Semaphore(1)
 
 
@@ -98,6 +105,24 @@ class _Queues:
 def _queues(loop: asyncio.AbstractEventLoop) -> _Queues:
     """The queues for this event loop. Locks cannot be carried over from an earlier one."""
     return _Queues()
+
+
+async def _run_small(call: Callable[[], object], seconds: float, queues: _Queues) -> Outcome:
+    """Make the call in a small process, which it keeps for long only as one of the slow calls."""
+    async with queues.processes:
+        running = asyncio.create_task(_run_process(call, _SMALL_BYTES, seconds))
+        try:
+            await asyncio.wait([running], timeout=_QUICK_SECONDS)
+            if running.done():
+                return running.result()
+            if not queues.slow.locked():
+                async with queues.slow:
+                    return await running
+        finally:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+    async with queues.slow, queues.processes:
+        return await _run_process(call, _SMALL_BYTES, seconds)
 
 
 async def _run_process(call: Callable[[], object], memory: int, seconds: float) -> Outcome:

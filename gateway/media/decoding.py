@@ -7,6 +7,7 @@ import codecs
 import io
 from dataclasses import dataclass
 
+from agent.bounded.child import Damaged
 from agent.errors import ThreadkeepError
 
 
@@ -58,12 +59,10 @@ def _read_pdf(data: bytes) -> str:
 
     try:
         text = "\n\n".join(page.extract_text() for page in PdfReader(io.BytesIO(data)).pages)
-    except MemoryError:
-        raise
     except LimitReachedError:
         raise ThreadkeepError("The PDF is too large once unpacked. Send a part of it.") from None
     except Exception:  # pypdf raises errors of every kind for a damaged file.
-        raise ThreadkeepError(
+        raise Damaged(
             "The PDF is damaged or has a password. Send a copy that opens without one."
         ) from None
     if not text.strip():

@@ -8,13 +8,14 @@ import math
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
-from agent.bounded.child import require_memory
+from agent.bounded.child import Damaged, require_memory
 from agent.errors import ThreadkeepError
 
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
 _MAX_SIDE_PIXELS = 1_568
 _MAX_PIXELS = 80_000_000
 _TILE_SIDE_PIXELS = 512
+_WEBP_BYTES_PER_PIXEL = 16  # Two canvases, a copy of the frame, and the picture.
 
 
 def as_data_url(data: bytes) -> str | None:
@@ -31,7 +32,7 @@ def as_data_url(data: bytes) -> str | None:
     except UnidentifiedImageError:
         return None
     except (OSError, ValueError, SyntaxError) as error:
-        raise ThreadkeepError("The picture is damaged. Send another copy.") from error
+        raise Damaged("The picture is damaged. Send another copy.") from error
     picture.thumbnail((_MAX_SIDE_PIXELS, _MAX_SIDE_PIXELS))
     ImageOps.exif_transpose(picture, in_place=True)
     saved = io.BytesIO()
@@ -41,16 +42,39 @@ def as_data_url(data: bytes) -> str | None:
 
 def _load_reduced(data: bytes) -> Image.Image:
     """The picture at under twice its final size, with its orientation as its only metadata."""
+    if webp_pixels := _read_webp_pixels(data):  # Its decoder takes memory as soon as it is opened.
+        _check_pixels(webp_pixels)
+        require_memory(2 * len(data) + _WEBP_BYTES_PER_PIXEL * webp_pixels)
     with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
         pixels = opened.width * opened.height
-        if pixels > _MAX_PIXELS:
-            raise Image.DecompressionBombError
+        _check_pixels(pixels)
         opened.draft("RGB", (_MAX_SIDE_PIXELS, _MAX_SIDE_PIXELS))  # A JPEG shrinks as it loads.
         require_memory(len(data) + _pixel_bytes(opened) + _decoder_bytes(opened, pixels))
         reduced = _reduce_onto_white(opened)
         orientation = ExifTags.Base.Orientation
         reduced.getexif()[orientation] = opened.getexif().get(orientation, 1)
     return reduced
+
+
+def _check_pixels(pixels: int) -> None:
+    if pixels > _MAX_PIXELS:
+        raise Image.DecompressionBombError
+
+
+def _read_webp_pixels(data: bytes) -> int:
+    """How many pixels a WebP picture's header states. Zero for anything else."""
+
+    def side(start: int, bits: int, shift: int = 0) -> int:
+        return (int.from_bytes(data[start : start + 4], "little") >> shift) % (1 << bits)
+
+    match data[:4] + data[8:16]:
+        case b"RIFFWEBPVP8 ":  # Lossy
+            return side(26, 14) * side(28, 14)
+        case b"RIFFWEBPVP8L":  # Lossless
+            return (side(21, 14) + 1) * (side(21, 14, shift=14) + 1)
+        case b"RIFFWEBPVP8X":  # Extended
+            return (side(24, 24) + 1) * (side(27, 24) + 1)
+    return 0
 
 
 def _pixel_bytes(picture: Image.Image) -> int:
@@ -60,8 +84,6 @@ def _pixel_bytes(picture: Image.Image) -> int:
 
 def _decoder_bytes(picture: Image.Image, pixels: int) -> int:
     """The memory that a decoder needs besides, if it cannot work row by row."""
-    if picture.format == "WEBP":
-        return 12 * pixels  # Two canvases, and a copy of the frame.
     if isinstance(picture, JpegImageFile) and picture.info.get("progressive"):
         samples = [across * down for _, across, down, _ in picture.layer]
         return 2 * pixels * sum(samples) // max(1, *samples)  # Every coefficient, at full size.

@@ -10,6 +10,7 @@ import pytest
 from agent.bounded import runner
 from agent.bounded.runner import ProcessError, run_bounded
 from agent.errors import ThreadkeepError
+from tests.fakes.server import until
 from tests.support import ROOT
 
 only_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems lack this limit")
@@ -91,6 +92,28 @@ async def test_what_outgrows_a_small_process_gets_the_large_one():
     assert await evaluate("len(bytes(300_000_000))") == 300_000_000
 
 
+HIDES_LACK_OF_MEMORY = """
+from agent.bounded.child import Damaged
+try:
+    bytes({})
+except MemoryError:
+    raise Damaged("It is damaged.") from None
+"""
+
+
+@only_linux
+async def test_a_lack_of_memory_is_never_reported_as_damage():
+    with pytest.raises(ProcessError, match="too much memory"):
+        await run(HIDES_LACK_OF_MEMORY.format(10**9))
+
+
+async def test_only_the_large_process_is_believed_about_damage():
+    code = "from agent.bounded import child\nif child._memory_limit < {}: raise child.Damaged('No')"
+    assert await run(code.format(runner._LARGE_BYTES)) is None
+    with pytest.raises(ThreadkeepError, match=r"^No$"):
+        await run(code.format(10**10))
+
+
 async def test_it_works_where_limits_cannot_be_set(monkeypatch):
     refuse = "import resource; resource.setrlimit = lambda *_: int('refused')"
     monkeypatch.setattr(runner, "_START", f"{refuse}; {runner._START}")
@@ -156,4 +179,30 @@ async def test_only_a_few_processes_run_at_once(monkeypatch):
 
     monkeypatch.setattr(runner, "_run_process", run_process)
     await asyncio.gather(*(run("", owner) for owner in range(10)))
-    assert max(counts) == 3
+    assert max(counts) == 4
+
+
+async def test_quick_work_waits_for_neither_slow_nor_large_work(monkeypatch):
+    running, may_end = [], asyncio.Event()
+
+    async def run_process(call, memory, seconds):
+        name = call.args[0]
+        if name == "large" and memory == runner._SMALL_BYTES:
+            return "out of memory", None
+        running.append(name)
+        try:
+            if name != "quick":
+                await may_end.wait()
+            return "returned", list(running)
+        finally:
+            running.remove(name)
+
+    monkeypatch.setattr(runner, "_run_process", run_process)
+    monkeypatch.setattr(runner, "_QUICK_SECONDS", 0.01)
+    names = ["large", "large", *["slow"] * 6]
+    heavy = asyncio.gather(*(run(name, owner) for owner, name in enumerate(names)))
+    await asyncio.wait_for(asyncio.create_task(run("quick")), 10)
+    await until(lambda: sorted(running) == ["large", "slow", "slow"])
+    assert sorted(await run("quick")) == ["large", "quick", "slow", "slow"]
+    may_end.set()
+    assert all(name in seen for name, seen in zip(names, await heavy, strict=True))

@@ -1,14 +1,17 @@
-"""Scaling pictures down, in this process."""
+"""Scaling pictures down."""
 
 import base64
 import io
+from functools import partial
 
 import pytest
 from PIL import ExifTags, Image
 
 from agent.bounded import child
+from agent.bounded.runner import run_bounded
 from agent.errors import ThreadkeepError
-from gateway.media.pictures import as_data_url
+from gateway.media.decoding import decode_picture
+from gateway.media.pictures import _read_webp_pixels, as_data_url
 
 
 def convert(picture, form="PNG", **options):
@@ -55,3 +58,33 @@ def test_a_decoder_that_buffers_the_whole_picture_asks_for_the_memory(monkeypatc
 def test_too_many_pixels_are_refused():
     with pytest.raises(ThreadkeepError, match="80 million pixels"):
         convert(Image.new("1", (9_000, 9_000)))
+
+
+def webp(size, mode="RGB", **options):
+    Image.new(mode, size).save(saved := io.BytesIO(), "WEBP", method=0, **options)
+    return saved.getvalue()
+
+
+def decode_bounded(data):
+    return run_bounded(partial(decode_picture, data), owner="a", seconds=60, cure="")
+
+
+@pytest.mark.parametrize(("mode", "lossless"), [("RGB", False), ("RGB", True), ("RGBA", False)])
+def test_the_size_is_read_from_each_kind_of_webp_header(mode, lossless):
+    assert _read_webp_pixels(webp((9_001, 7), mode, lossless=lossless)) == 63_007
+
+
+async def test_a_webp_picture_of_22_million_pixels_is_read():
+    assert (await decode_bounded(webp((5_500, 4_000)))).startswith("data:image/jpeg")
+
+
+async def test_a_webp_picture_that_no_process_can_open_is_too_large_and_not_damaged():
+    data = bytearray(webp((16, 16)))
+    data[26:30] = (8_000).to_bytes(2, "little") * 2
+    with pytest.raises(ThreadkeepError, match="too much memory"):
+        await decode_bounded(bytes(data))
+
+
+async def test_a_picture_that_is_cut_off_is_damaged():
+    with pytest.raises(ThreadkeepError, match=r"^The picture is damaged"):
+        await decode_bounded(webp((160, 160))[:-20])
