@@ -5,6 +5,7 @@ import io
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import discord
@@ -18,15 +19,17 @@ from gateway.config.platforms import DiscordSettings
 from gateway.envelopes import Attachment
 from gateway.platforms.base import Host, Part, Platform, TryLater, Undeliverable
 from gateway.platforms.buttons import ButtonLimits, lay_out
+from gateway.platforms.discord.backfill import UNREAD, Backfill
 from gateway.platforms.discord.client import Client, ShardedClient
 from gateway.platforms.discord.errors import NeedsShards, translate_errors
 from gateway.platforms.discord.events import replay
 from gateway.platforms.discord.liveness import Liveness
-from gateway.platforms.discord.messages import INTERACTION_PREFIX
+from gateway.platforms.discord.messages import INTERACTION_PREFIX, MESSAGE, as_raw_update
 from gateway.platforms.discord.relay import Relay
 from gateway.platforms.markup import is_plain
 from gateway.platforms.markup.splitting import split_text
 from gateway.platforms.outages import OutageCheck
+from gateway.platforms.raw_updates import field_at, take_in
 from gateway.runtime.lanes import backoff
 from gateway.runtime.restarts import Restarts
 from gateway.runtime.tasks import background_tasks
@@ -133,7 +136,22 @@ class Discord(Platform):
 
     async def replay(self, update: Json, host: Host) -> None:
         await self.logged_in.wait()
-        await replay(update["event"], update["data"], self.client, host)
+        if update["event"] == UNREAD:
+            await self._read_back(update["data"], host)
+        else:
+            await replay(update["event"], update["data"], self.client, host)
+
+    async def _read_back(self, unread: Json, host: Host) -> None:
+        """Hand over the missed messages of a channel that was set aside."""
+        client = self.client
+        missed: list[Json] = []
+        with_roles = bool(self._settings.allowed_roles)
+        backfill = Backfill(client, host, self._clock, unread["after"], with_roles, missed.append)
+        await backfill.read_once(unread)
+        for message in missed:
+            if not field_at(message, "author", "bot"):
+                hand_over = partial(replay, MESSAGE, message, client, host)
+                await take_in(as_raw_update(MESSAGE, message, client), hand_over, host, self._clock)
 
     async def _probe(self) -> None:
         with translate_errors():

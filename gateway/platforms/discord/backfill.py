@@ -10,13 +10,15 @@ import discord
 
 from agent.clock import Clock
 from agent.messages import Json
-from gateway.platforms.base import Host, Undeliverable
+from gateway.envelopes import RawUpdate
+from gateway.platforms.base import Host, TryLater, Undeliverable
 from gateway.platforms.discord.client import Client
 from gateway.platforms.discord.errors import translate_errors
 from gateway.platforms.raw_updates import field_at, id_at
 from gateway.runtime.lanes import Lanes
-from gateway.runtime.retries import Form, attempt
+from gateway.runtime.retries import Form, GaveUp, attempt
 
+UNREAD = "UNREAD"  # The event under which a channel that cannot be read back is set aside.
 MAX_LIVE_DELAY = 2  # How long a new message waits for its own channel's older ones.
 _START_INTERVAL = 0.04  # Between two channels. Discord allows 50 calls a second in all.
 _PAGE_SIZE = 100
@@ -25,9 +27,9 @@ _PAGE_SIZE = 100
 class Backfill:
     """Fetches the messages after one id, in every channel and known private chat.
 
-    Each channel is read by itself and retried until that works, so none holds up another. The
-    messages go to `on_message` in the form of live ones, with their server and, if `with_roles`,
-    their author's roles.
+    Each channel is read by itself, so none holds up another. One that keeps failing while Discord
+    works is set aside. The messages go to `on_message` in the form of live ones, with their server
+    and, if `with_roles`, their author's roles.
     """
 
     def __init__(
@@ -62,9 +64,21 @@ class Backfill:
             else:
                 unknown.append(user)
         for user in unknown:
-            await self._retry("opening a private chat", partial(self._open_private_chat, user))
+            try:
+                await self._retry("opening a private chat", partial(self._open_private_chat, user))
+            except GaveUp as cause:
+                await self._set_aside({"user": user, "after": self._after}, cause)
         await self._reads.idle()
         self.is_complete = True
+
+    async def read_once(self, unread: Json) -> None:
+        """Read a channel that was set aside. Any failure is raised."""
+        with translate_errors():
+            channel_id = id_at(unread, "channel_id")
+            if not channel_id:
+                channel_id = await self._client.private_chats.open(unread["user"], self._host)
+            self._read_until[channel_id] = self._after
+            await self._page(channel_id, id_at(unread, "guild_id"))
 
     async def cancel(self) -> None:
         await self._reads.cancel()
@@ -99,7 +113,17 @@ class Backfill:
             self._reads.wake(channel_id)
 
     async def _read(self, channel_id: int) -> None:
-        await self._retry(f"reading back channel {channel_id}", partial(self._page, channel_id))
+        guild = getattr(self._client.get_channel(channel_id), "guild", None)
+        guild_id = guild.id if guild else 0
+        read = partial(self._page, channel_id, guild_id)
+        try:
+            await self._retry(f"reading back channel {channel_id}", read)
+        except GaveUp as cause:
+            place = {"channel_id": channel_id, "guild_id": guild_id}
+            await self._set_aside(place | {"after": self._read_until[channel_id]}, cause)
+
+    async def _set_aside(self, unread: Json, cause: GaveUp) -> None:
+        await self._host.set_aside(RawUpdate("discord", {"event": UNREAD, "data": unread}), cause)
 
     async def _retry(self, what: str, work: Form[None]) -> None:
         """Do some work through any outage. What Discord itself refuses is out of our reach."""
@@ -108,16 +132,21 @@ class Backfill:
             with suppress(Undeliverable), translate_errors():
                 await work()
 
-        await attempt(f"Discord: {what}", [unless_refused], self._clock)
+        await attempt(f"Discord: {what}", [unless_refused], self._clock, probe=self._probe)
 
-    async def _page(self, channel_id: int) -> None:
+    async def _probe(self) -> bool:
+        with suppress(TryLater, Undeliverable), translate_errors():
+            await self._client.fetch_self()
+            return True
+        return False
+
+    async def _page(self, channel_id: int, guild_id: int) -> None:
         """Page through a channel's history, from where any earlier try has got to."""
-        guild = getattr(self._client.get_channel(channel_id), "guild", None)
         while True:
             after = self._read_until[channel_id]
             page: list[Any] = await self._client.http.logs_from(channel_id, _PAGE_SIZE, after=after)
             for message in sorted(page, key=lambda each: id_at(each, "id")):
-                extras = await self._describe_place(guild.id, message) if guild else {}
+                extras = await self._describe_place(guild_id, message) if guild_id else {}
                 self._on_message(message | extras)
                 self._read_until[channel_id] = max(after, id_at(message, "id"))
             if len(page) < _PAGE_SIZE:

@@ -15,6 +15,7 @@ from tests.fakes.discord import (
     direct_channel,
     member,
     rate_limit,
+    reply,
 )
 from tests.fakes.server import until
 from tests.gateway.platforms.notices import NOTICE
@@ -118,6 +119,48 @@ async def test_what_a_failed_backfill_left_is_read_after_a_restart(discord, runn
     discord.intercept = None
     async with running():
         await until(lambda: discord.texts == ["re: live", "re: missed"])
+
+
+def codeless(status):
+    return lambda: reply({"message": "No", "code": 0}, status)
+
+
+@pytest.mark.parametrize(
+    ("call", "status"),
+    [
+        (f"/{direct_channel(USER)}/messages GET", 403),
+        (f"/{direct_channel(USER)}/messages GET", 503),
+        (f"/{CHANNEL}/messages GET", 403),
+        ("/users/@me/channels POST", 403),
+    ],
+)
+async def test_a_channel_that_always_fails_is_set_aside_and_can_be_retried(
+    home, discord, running, clock, call, status
+):
+    intercept(discord, call, codeless(status))
+    await discord.say(f"{MENTION} missed", in_guild=str(CHANNEL) in call)
+    async with running() as gateway:
+        await until(lambda: query(home, "SELECT queue FROM set_aside") == [("updates",)])
+        clock.time += 301
+        await until(lambda: not gateway.platforms[1]._relay.problem())
+        assert not discord.sent
+        discord.intercept = None
+        await threadkeep("queue", "retry", "--all")
+        await gateway.frontend.reminders.poll()
+        await until(lambda: discord.sent and not query(home, "SELECT * FROM set_aside"))
+    assert discord.texts == ["re: missed"]
+
+
+async def test_no_channel_is_set_aside_while_every_call_fails(home, discord, running, wake):
+    await discord.say("missed")
+    intercept(discord, f"/{direct_channel(USER)}/messages GET", codeless(403))
+    async with running():
+        calls = intercept(discord, "GET", codeless(403))
+        wake.set()
+        await until(lambda: len(calls) > 40)
+        discord.intercept = None
+        await until(lambda: discord.texts == ["re: missed"])
+    assert query(home, "SELECT * FROM set_aside") == []
 
 
 async def test_a_long_history_is_read_whole_with_roles_and_before_a_new_message(
