@@ -73,6 +73,7 @@ class FactLearner:
         charges = PendingCharges(self._caps, payer)
         summariser = Summariser(options.model, options.summary_model, charges)
         window = summariser.model.limits.window
+        erasures = await standing.count_erasures(self._database, session.conversation_id)
         unread = await standing.unread(self._database, session.conversation_id)
         for batch, last_id in await asyncio.to_thread(list, split_into_batches(unread, window)):
             choices = await standing.load(self._database, session, self._settings)
@@ -82,8 +83,10 @@ class FactLearner:
             except GaveUp as cause:
                 await _probe(summariser)
                 await giving_up.on_facts(self._database, session, last_id, charges.take(), cause)
-            else:
-                await standing.learn(self._database, session, found, last_id, charges.take())
+                continue
+            spent = charges.take()
+            if not await standing.learn(self._database, session, found, last_id, spent, erasures):
+                return
 
     async def _read(
         self, session: Session, summariser: Summariser, batch: list[str], known: list[str]

@@ -33,6 +33,7 @@ from gateway.store.db.schema import (
 from gateway.store.group_erasure import Author
 from gateway.store.search.repair import IndexRepair
 from gateway.store.sessions import supersede
+from gateway.store.standing import void_readings
 
 _SESSIONS_AT_ONCE = 20  # Deleting one scans the table for its children.
 
@@ -154,7 +155,9 @@ async def _delete_declared_rows(database: Database, erasure: Erasure) -> None:
 
 def _delete_standing(sql: Connection, conversation_id: int) -> None:
     """Delete what stands for the conversation, for its audience and for its lineages."""
-    scopes = [str(conversation_id), audience_of(sql, conversation_id)]
+    audience = audience_of(sql, conversation_id)
+    void_readings(sql, audience)
+    scopes = [str(conversation_id), audience]
     of_a_lineage = standing.c.scope.in_(_select_session_ids(conversation_id))
     sql.execute(delete(standing).where(standing.c.scope.in_(scopes) | of_a_lineage))
 

@@ -26,6 +26,7 @@ from gateway.store.db.database import Database
 from gateway.store.db.schema import conversations, messages, nodes, sessions, standing
 from gateway.store.search.index import SEARCH_TOOLS
 from gateway.store.sessions import supersede
+from gateway.store.standing import void_readings
 
 _ERASED = "[Erased at its author's request.]"
 _QUOTING_KEYS = ("recalled", "provider_data")  # Keys of any message that may repeat other ones.
@@ -127,7 +128,9 @@ def _strip_repetitions(row: Row[Any]) -> dict[str, Any]:
 
 def _forget_facts(sql: Connection, group: int, names: Collection[str]) -> None:
     """Blank the group's facts that contain one of these first names."""
-    facts = update(standing).filter_by(kind="fact", scope=audience_of(sql, group))
+    audience = audience_of(sql, group)
+    void_readings(sql, audience)
+    facts = update(standing).filter_by(kind="fact", scope=audience)
     for name in names:
         about_them = facts.where(standing.c.text.contains(name, autoescape=True))
         sql.execute(about_them.values(kind="forgotten", text=""))

@@ -24,6 +24,7 @@ StandingKind = Literal[
 
 
 _AUDIENCE = select(conversations.c.audience).filter_by(id=bindparam("conversation"))
+_ERASURES = select(conversations.c.erasures).filter_by(id=bindparam("conversation"))
 _OWN = select(standing.c.kind, standing.c.text).order_by(standing.c.id)
 _OWN = _OWN.where(
     standing.c.scope.in_([bindparam("chat"), bindparam("lineage"), _AUDIENCE.scalar_subquery()])
@@ -140,13 +141,34 @@ def learn(
     found: ExtractedFacts,
     last_id: int,
     charges: list[usage.Charge],
-) -> None:
-    """Store what a reading found, how far it has read, and what it cost."""
+    erasures: int,
+) -> bool:
+    """Store what a reading found, how far it has read, and what it cost.
+
+    `erasures` is their count from before it read the messages. If there has been another, only the
+    cost is stored, and the result is False.
+    """
+    counted = _ERASURES.with_for_update(key_share=True)  # An erasure under way has to end first.
+    is_current = sql.scalar(counted, {"conversation": session.conversation_id}) == erasures
+    usage.add(sql, session, charges)
+    if not is_current:
+        return False
     forgotten = set(_texts(sql, session.conversation_id, session.lineage_id)["forgotten"])
     new = [fact for fact in found.new if _fingerprint(fact) not in forgotten]
     _change(sql, session, "fact", new, found.outdated)
     set_read_through(sql, session.conversation_id, last_id)
-    usage.add(sql, session, charges)
+    return True
+
+
+@reads
+def count_erasures(sql: Connection, conversation_id: int) -> int:
+    return sql.scalar(_ERASURES, {"conversation": conversation_id}) or 0
+
+
+def void_readings(sql: Connection, audience: str) -> None:
+    """Keep the readings under way from storing facts. An erasure does this before deleting any."""
+    theirs = update(conversations).filter_by(audience=audience)
+    sql.execute(theirs.values(erasures=conversations.c.erasures + 1))
 
 
 def read_through(sql: Connection, conversation_id: int) -> int:

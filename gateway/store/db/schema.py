@@ -43,6 +43,8 @@ conversations = Table(
     # The id of the last message that has been read for facts.
     Column("remembered_through", Integer, nullable=False, default=0),
     Column("reasoning_effort", Text),  # What /reasoning chose.
+    # How many erasures have touched its audience. Facts that were read before one are not stored.
+    Column("erasures", Integer, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
     info=declare(
         erase=[

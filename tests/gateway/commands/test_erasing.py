@@ -6,6 +6,7 @@ import re
 import sqlite3
 from contextlib import closing
 from itertools import count, pairwise
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -17,6 +18,7 @@ from gateway.store.db import batches
 from gateway.store.db.schema import metadata
 from gateway.store.search import index, remainders, repair
 from tests.benchmarks.big_home import add_history
+from tests.fakes.server import until
 from tests.kills import Fuse
 from tests.support import configure, open_desk, prose, query
 
@@ -179,6 +181,36 @@ async def test_a_long_message_that_is_still_being_indexed_does_not_come_back(
         await remainders.finish(desk.gateway.services.database, message_id)
         assert query(home, "SELECT id FROM passages") == []
         assert traces(home) == []
+
+
+@pytest.mark.parametrize("where", [{}, IN_GROUP], ids=["private", "group"])
+async def test_facts_that_are_being_read_elsewhere_do_not_come_back(
+    home, model, monkeypatch, where
+):
+    erased = asyncio.Event()
+
+    async def read(seen):
+        await erased.wait()
+        return f"## New Facts\n- Ada's word is {SECRET}."
+
+    model.facts, model.otherwise = read, "ok"
+    async with open_desk(configure(home, model)) as desk:
+        facts = desk.gateway.services.facts
+        await desk.ask(f"my word is {SECRET}", **where)
+        await desk.ask_at_once("/new", **where)
+        await until(lambda: any(seen.is_for_facts for seen in model.requests))
+        confirmation = re.search(r"/erase \w+", await desk.ask_at_once("/erase"))[0]
+        with monkeypatch.context() as patch:
+            patch.setattr(facts, "cancel", AsyncMock())  # As if another worker had the reading.
+            assert "Erased" in await desk.ask_at_once(confirmation)
+        erased.set()
+        await facts.idle()
+        assert traces(home) == []
+
+        model.facts = "## New Facts\n- Ada has a cat."
+        await desk.ask("I have a cat", **where)
+        await desk.ask("/new", **where)
+        assert "Ada has a cat." in await desk.ask("/memory", **where)
 
 
 async def test_an_engines_files_from_before_a_link_go_too(home, config):
