@@ -11,7 +11,7 @@ from gateway.config.home import Config
 from gateway.envelopes import Chat
 from gateway.models.describe import pluralise
 from gateway.platforms.console import strip_control
-from gateway.store import set_aside, waits
+from gateway.store import requeue, set_aside, waits
 from gateway.store.db.database import Database
 from gateway.store.set_aside import Entry
 from gateway.store.waits import Wait
@@ -52,8 +52,14 @@ def retry(ids: Sequence[int], every: bool) -> None:
 
     async def mark(_: Config, database: Database) -> int:
         chosen = await _choose(database, ids, every)
-        await set_aside.ask_for_retry(database, chosen)
-        return len(chosen)
+        refused = await requeue.refusals(database, chosen)
+        lines = [f"{each} is not retried: {refused[each]}." for each in sorted(refused)]
+        if len(refused) == len(chosen):
+            raise ThreadkeepError("\n".join(lines))
+        for line in lines:
+            print(line)
+        await set_aside.ask_for_retry(database, chosen - refused.keys())
+        return len(chosen) - len(refused)
 
     items = pluralise(with_database(mark, create=True), "item")
     print(f"{items} will be retried: within seconds if the daemon runs, or else at its next start.")

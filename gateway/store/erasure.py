@@ -79,6 +79,18 @@ def begun_by(sql: Connection, item: InboxItem) -> Erasure | None:
     return erasure if erasure and erasure.item_id == item.id else None
 
 
+def find_abandoned(sql: Connection, chat: Chat) -> Erasure | None:
+    """The chat's unfinished erasure, if its command has been set aside."""
+    own = select(chats.c.conversation_id).filter_by(platform=chat.platform, chat_id=chat.id)
+    erasure = _load(sql, sql.scalar(own) or 0)
+    return erasure if erasure and not inbox.is_open(sql, erasure.item_id) else None
+
+
+def resume(sql: Connection, erasure: Erasure, item: InboxItem) -> None:
+    """Have a new command go on with an erasure, without another confirmation."""
+    _save(sql, replace(erasure, item_id=item.id))
+
+
 @writes
 def begin(sql: Connection, item: InboxItem) -> Erasure:
     """Start to erase the sender of a command. It takes over what an earlier erasure has left."""

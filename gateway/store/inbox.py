@@ -161,7 +161,11 @@ def begin(sql: Connection, item: InboxItem) -> tuple[bool, bool]:
     """
     if sql.execute(_MARK_STORED, {"item": item.id}).rowcount:
         return True, True
-    return bool(sql.scalar(_IS_OPEN, {"item": item.id})), False
+    return is_open(sql, item.id), False
+
+
+def is_open(sql: Connection, item_id: int) -> bool:
+    return bool(sql.scalar(_IS_OPEN, {"item": item_id}))
 
 
 def close_row(sql: Connection, item_id: int) -> bool:

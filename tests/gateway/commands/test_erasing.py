@@ -19,6 +19,7 @@ from gateway.store.db.schema import metadata
 from gateway.store.search import index, remainders, repair
 from tests.benchmarks.big_home import add_history
 from tests.fakes.server import until
+from tests.gateway.inbox.test_set_aside import retry_all
 from tests.kills import Fuse
 from tests.support import configure, open_desk, prose, query
 
@@ -240,6 +241,21 @@ async def test_one_that_was_given_up_hides_the_history_and_the_next_finishes_it(
         assert SECRET not in await desk.ask("/search my word")
         assert "Erased" in await desk.ask(await ask_to_erase(desk))
         assert traces(home) == []
+
+
+async def test_one_that_was_given_up_is_finished_by_a_retry_after_its_code_has_expired(
+    home, config, monkeypatch
+):
+    async with open_desk(config) as desk:
+        await desk.ask(f"my word is {SECRET}")
+        with monkeypatch.context() as patch:
+            patch.setattr(erasure, "carry_out", None)
+            assert "set it aside" in await desk.ask(await ask_to_erase(desk))
+        desk.clock.time += 3_600
+        await desk.ask("lunch is at one")
+        [reply] = await retry_all(desk)
+        assert reply.startswith("Erased.") and traces(home) == []
+        assert "at one" in await desk.ask("/search lunch")
 
 
 async def test_folders_go_however_deep_and_no_link_is_followed(home, config, tmp_path):

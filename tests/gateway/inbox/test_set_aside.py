@@ -118,6 +118,23 @@ async def test_a_command_that_is_cut_short_every_time_is_set_aside(home, model, 
     assert "restarted several times" in desk.sent[0] and desk.sent[1:] == ["re: next"]
 
 
+@pytest.mark.parametrize("command", ["/undo", "/erase"])
+async def test_a_command_is_not_retried_on_a_chat_that_has_moved_on(
+    home, model, monkeypatch, command
+):
+    async with open_desk(configure(home, model)) as desk:
+        with monkeypatch.context() as patch:
+            patch.setattr("gateway.commands.runner.CommandRunner.run", None)
+            await desk.ask(command)
+        await desk.ask("a week later")
+        if command == "/undo":
+            refused = await threadkeep("queue", "retry", "--all")
+            assert refused.code and "1 is not retried: it is a command" in refused.err
+        assert await retry_all(desk) == []
+        [(_, reason)] = await aside(desk)
+        assert "send it again" in reason
+
+
 async def test_rows_that_cannot_be_read_block_neither_inbox_nor_outbox(home, model):
     async with open_desk(configure(home, model)) as desk:
         await inbox.accept(database_of(desk), said("lost"))
