@@ -1,5 +1,6 @@
 """One turn: a stored message goes in, and a stored reply comes out."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
@@ -25,8 +26,12 @@ from gateway.media.reader import AttachmentReader
 from gateway.media.to_message import to_message
 from gateway.store import approvals, inbox
 from gateway.store.db.database import Database
+from gateway.store.sessions import StaleSession
 from gateway.store.standing import ChatChoices
 
+log = logging.getLogger(__name__)
+
+_CRASHES_BEFORE_ALONE = 3  # Then a turn takes in no later message, which may be the cause.
 _UNREAD_ATTACHMENTS = "Reading what you attached kept failing, so I answer without it."
 _ALSO_AS_FILE = 12_000  # Characters.
 
@@ -44,6 +49,7 @@ class Turn:
     reads_attachments: bool = True  # If not, they are only named.
     _preview: Preview | None = None
     _has_unsent_text: bool = False
+    _has_failed_to_take_in: bool = False
 
     async def answer(self, choices: ChatChoices | None = None) -> None:
         """Have the agent answer the message. Pass the chat's choices if they have been read."""
@@ -191,15 +197,28 @@ class Turn:
         return event
 
     async def _take_in(self, belongs: Callable[[Incoming], bool]) -> bool:
-        """Add the messages that wait next to this turn, as far as they belong. True if any did."""
+        """Add the messages that wait next to this turn, as far as they belong. True if any did.
+
+        A fault in that is not this turn's. The messages are then left for turns of their own.
+        """
+        if self._has_failed_to_take_in or self.item.attempts >= _CRASHES_BEFORE_ALONE:
+            return False
         platforms = [self.item.message.chat.platform]
         later = await inbox.waiting(self.database, self.conversation.id, platforms, self.item.id)
         taken = list(takewhile(lambda item: belongs(item.message), later.items))
-        if taken:
+        if not taken:
+            return False
+        try:
             arrivals = [(item, await self._read(item.message)) for item in taken]
             await self.conversation.transcript.take_in(arrivals)
-            await self.report(StepDone())
-        return bool(taken)
+        except StaleSession:
+            raise
+        except Exception:
+            log.exception("Later messages in %s cannot join its turn.", self.item.message.chat)
+            self._has_failed_to_take_in = True
+            return False
+        await self.report(StepDone())
+        return True
 
     def _steers(self, later: Incoming) -> bool:
         """Whether it joins this turn: overheard talk does, and more from the same person."""
