@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,16 +15,15 @@ from agent.providers.endpoint import APP_SERVER, Endpoint
 from agent.providers.http import upload
 from agent.providers.model import Model
 from gateway.config.home import Config
-from gateway.envelopes import Attachment, Incoming
+from gateway.envelopes import Attachment, Chat, Incoming
 from gateway.media import AttachmentContent, unread
 from gateway.media.decoding import decode_picture
 from gateway.media.documents import read_document
 from gateway.media.limits import MAX_DOWNLOAD_BYTES, too_large
 from gateway.platforms.base import Platform, TryLater, Undeliverable
-from gateway.runtime.lanes import backoff
+from gateway.runtime.retries import GaveUp, attempt
 
 _MAX_TOKENS = 8_000
-_DOWNLOAD_ATTEMPTS = 3
 _PICTURE_SECONDS = 30
 
 
@@ -39,7 +39,6 @@ class AttachmentReader:
         self, message: Incoming, model: Model, workspace: Path
     ) -> list[AttachmentContent]:
         """The content of each attachment. Files are saved in the workspace."""
-        platform = self.platforms[message.chat.platform]
         tokens = min(model.limits.window // 8, _MAX_TOKENS) // len(message.attachments)
         # Downloads wait in memory to be decoded, so the larger they are, the fewer run at once.
         largest = max(each.size or MAX_DOWNLOAD_BYTES for each in message.attachments)
@@ -47,19 +46,19 @@ class AttachmentReader:
 
         async def read_one(attachment: Attachment) -> AttachmentContent:
             async with at_once:
-                return await self._read(attachment, platform, model, workspace, tokens)
+                return await self._read(attachment, message.chat, model, workspace, tokens)
 
         return await asyncio.gather(*map(read_one, message.attachments))
 
     async def _read(
-        self, attachment: Attachment, platform: Platform, model: Model, workspace: Path, tokens: int
+        self, attachment: Attachment, chat: Chat, model: Model, workspace: Path, tokens: int
     ) -> AttachmentContent:
         if attachment.kind == "other" or too_large(attachment):  # The sender knows already.
             return unread(attachment)
         try:
             if attachment.kind == "voice":
-                return await self._transcribe(attachment, platform)
-            data = await self._download(attachment, platform)
+                return await self._transcribe(attachment, chat)
+            data = await self._download(attachment, chat)
             picture = await run_bounded(
                 partial(decode_picture, data),
                 owner=workspace,
@@ -75,21 +74,20 @@ class AttachmentReader:
             return AttachmentContent(UNSEEN)
         return AttachmentContent(f"[Image: {attachment.name}]", image=picture)
 
-    async def _download(self, attachment: Attachment, platform: Platform) -> bytes:
-        for failures in range(_DOWNLOAD_ATTEMPTS):
-            try:
-                data = await platform.download(attachment)
-            except TryLater:
-                await self.clock.sleep(backoff(failures))
-                continue
-            except Undeliverable:
-                break
-            if len(data) > MAX_DOWNLOAD_BYTES:
-                raise ThreadkeepError(f"It has over {MAX_DOWNLOAD_BYTES // 10**6} MB.")
-            return data
-        raise ThreadkeepError("The download failed. Send it again.")
+    async def _download(self, attachment: Attachment, chat: Chat) -> bytes:
+        """Fetch a file, and wait out any outage of its platform."""
+        platform = self.platforms[chat.platform]
+        forms = [partial(platform.download, attachment)]
+        probe = partial(_is_reachable, platform, chat)
+        try:
+            data = await attempt(f"A download in {chat}", forms, self.clock, probe=probe)
+        except GaveUp as cause:
+            raise ThreadkeepError("The download failed. Send it again.") from cause
+        if len(data) > MAX_DOWNLOAD_BYTES:
+            raise ThreadkeepError(f"It has over {MAX_DOWNLOAD_BYTES // 10**6} MB.")
+        return data
 
-    async def _transcribe(self, attachment: Attachment, platform: Platform) -> AttachmentContent:
+    async def _transcribe(self, attachment: Attachment, chat: Chat) -> AttachmentContent:
         settings = self.config.settings.auxiliary.transcription
         key = settings.api_key or (
             "" if settings.base_url else self.config.keys.get("OPENAI_API_KEY")
@@ -102,8 +100,18 @@ class AttachmentReader:
         provider = "custom" if settings.base_url else "openai"
         endpoint = Endpoint.of(provider, base_url=settings.base_url or "", api_key=key or "")
         model = settings.model or endpoint.server.transcriber
-        file = attachment.name, await self._download(attachment, platform)
+        file = attachment.name, await self._download(attachment, chat)
         heard = await upload(endpoint, "/audio/transcriptions", file, {"model": model})
         if not (text := str(heard.get("text") or "").strip()):
             raise ThreadkeepError("No words were heard in it.")
         return AttachmentContent("[That was a voice note, transcribed.]", spoken=text)
+
+
+async def _is_reachable(platform: Platform, chat: Chat) -> bool:
+    """Whether the platform answers a trivial call, even if with a refusal."""
+    try:
+        with suppress(Undeliverable):
+            await platform.typing(chat.id)
+    except TryLater:
+        return False
+    return True
