@@ -1,5 +1,6 @@
 """Works through the inbox: one turn at a time in a conversation, and many conversations at once."""
 
+import time
 from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import takewhile
@@ -54,6 +55,7 @@ class Dispatcher:
         self._handler = handler
         self._lanes = Lanes(self._drain_lane, clock)
         self._prefetched: dict[int, Backlog] = {}
+        self._started_at = time.time()  # By the clock that the inbox uses.
 
     async def submit(self, message: Incoming, notices: Sequence[Post]) -> bool:
         item, backlog = await inbox.accept_and_peek(
@@ -150,24 +152,42 @@ class Dispatcher:
                 self._interrupts.expect(each)
         first, *rest = backlog.items
         self._conversations.evict_if_stale(first.conversation_id, backlog.writer)
-        item = await self._multipart.gather(first)
+        item = await self._gather(first)
         if item.message.addressed:
             await self._handler.handle(item, backlog.choices)
             taken = 1
         else:
             was_merged = item is not first  # Then some of the rest are closed.
             chatter = [] if was_merged else takewhile(_is_chatter, rest[:_MAX_OVERHEARD_AT_ONCE])
-            taken = await self._overhear([item, *chatter], backlog.choices)
+            taken = await self._overhear([item, *chatter], backlog)
         self._conversations.rest(item.conversation_id)
         return taken
 
-    async def _overhear(self, items: list[InboxItem], choices: ChatChoices | None) -> int:
-        """Store talk that is not meant for us, or else its first item. Say how much that was."""
-        batches = [items, items[:1]] if items[1:] else [items]
-        forms = [partial(self._store_overheard, batch, choices) for batch in batches]
-        what = f"Storing the talk in {items[0].message.chat}"
+    async def _gather(self, first: InboxItem) -> InboxItem:
+        """The item with all its parts, or else alone. The others then have turns of their own."""
+        what = f"Joining the parts of a message in {first.message.chat}"
+        forms = [partial(self._multipart.gather, first)]
         try:
             return await attempt(what, forms, self._clock, reraise=(StaleSession,))
+        except GaveUp:
+            return first
+
+    async def _overhear(self, items: list[InboxItem], backlog: Backlog) -> int:
+        """Store talk that is not meant for us, or else its first item. Say how much that was.
+
+        Counting an attempt costs a write. So it is done only for talk that is older than this
+        process, and may be what ended the last one.
+        """
+        crashes = items[0].attempts
+        if crashes:
+            items = items[:1]
+        if backlog.since < self._started_at:
+            await inbox.count_attempts(self._database, items)
+        batches = [items, items[:1]] if items[1:] else [items]
+        forms = [partial(self._store_overheard, batch, backlog.choices) for batch in batches]
+        what = f"Storing the talk in {items[0].message.chat}"
+        try:
+            return await attempt(what, forms, self._clock, crashes=crashes, reraise=(StaleSession,))
         except GaveUp as cause:
             await self._handler.give_up(items[0], cause)
             return 1

@@ -31,6 +31,7 @@ _IS_SHARED = (
 )
 _WAITING = (
     select(inbox.c.id, as_text(inbox.c.message), inbox.c.attempts, inbox.c.stored)
+    .add_columns(inbox.c.queued_at)
     .add_columns(sessions.c.writer, sessions.c.lineage_id, _IS_SHARED.label("shared"))
     .select_from(
         inbox.join(conversations).outerjoin(sessions, sessions.c.id == conversations.c.session_id)
@@ -53,6 +54,7 @@ class Backlog:
     shared: bool = False  # The terminal, which is another process, has turns in it too.
     choices: ChatChoices | None = None  # Set if they have been read along with it.
     unreadable: list[int] = field(default_factory=list)  # The ids of rows that are no message.
+    since: float = 0  # When the oldest was queued.
 
     @property
     def is_complete(self) -> bool:
@@ -119,7 +121,8 @@ def _backlog(
     if not found:
         return Backlog([])
     shared = any(row.shared for row in found)
-    backlog = Backlog([], found[0].writer, found[0].lineage_id or "", shared)
+    since = found[0].queued_at or 0
+    backlog = Backlog([], found[0].writer, found[0].lineage_id or "", shared, since=since)
     for row in found:
         if message := read_message(row.message):
             item = InboxItem(row.id, conversation_id, message, row.attempts, bool(row.stored))
@@ -152,6 +155,12 @@ def count_attempt(sql: Connection, item: InboxItem) -> InboxItem | None:
     """Count an attempt, and return the item as it now is. None if it has been answered."""
     stored = sql.scalar(_COUNT_ATTEMPT, {"item": item.id})
     return None if stored is None else replace(item, stored=bool(stored))
+
+
+@writes
+def count_attempts(sql: Connection, items: Sequence[InboxItem]) -> None:
+    for item in items:
+        sql.scalar(_COUNT_ATTEMPT, {"item": item.id})
 
 
 def begin(sql: Connection, item: InboxItem) -> tuple[bool, bool]:

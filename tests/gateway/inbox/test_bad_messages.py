@@ -7,6 +7,7 @@ import pytest
 from gateway.envelopes import Attachment
 from gateway.platforms.base import TryLater
 from gateway.store import rows
+from gateway.store.transcript import StoredTranscript
 from tests.fakes.models import Fail, call
 from tests.fakes.server import until
 from tests.gateway.inbox.test_set_aside import aside, failing_on, retry_all
@@ -74,3 +75,38 @@ async def test_a_file_that_alone_keeps_failing_is_left_out(home, model, monkeypa
     async with open_desk(configure(home, model)) as desk:
         await desk.ask("see", attachments=FILE)
     assert "The download failed" in desk.sent[0] and len(desk.sent) == 2
+
+
+# Before the turn
+
+
+async def test_parts_that_cannot_be_joined_are_answered_apart(home, model, monkeypatch):
+    monkeypatch.setattr("gateway.conversation.multipart.Multipart._parts_of", None)
+    async with open_desk(configure(home, model)) as desk:
+        assert await desk.ask("one", album="x") == "re: one"
+        assert await desk.ask("two", album="x") == "re: two"
+
+
+async def test_overheard_talk_that_is_cut_short_every_time_is_set_aside_alone(
+    home, model, monkeypatch
+):
+    config, begun, real = configure(home, model), [], StoredTranscript.take_in
+
+    async def take_in(self, arrivals):
+        if "poison" in repr(arrivals):
+            begun.append(1)
+            await asyncio.Event().wait()
+        await real(self, arrivals)
+
+    monkeypatch.setattr(StoredTranscript, "take_in", take_in)
+    for attempt in range(1, 9):
+        async with open_desk(config) as desk:
+            if attempt == 1:
+                await desk.post("poison", **OVERHEARD)
+                await desk.post("small talk", **OVERHEARD)
+            await until(lambda attempt=attempt: len(begun) == attempt)
+    async with open_desk(config) as desk:
+        await desk.ask("next")
+        [(_, reason)] = await aside(desk)
+    assert "restarted several times" in reason and desk.sent == ["re: next"]
+    assert "small talk" in model.turns[0].text
