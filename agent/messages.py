@@ -94,7 +94,7 @@ class Message(TypedDict, total=False):
     recalled: str  # Quotations from compacted messages, shown after the text.
     brief: str  # A tool's one-line account of its result.
     is_error: bool
-    refused: bool  # A content filter has refused it, so no model is shown it again.
+    refused: bool  # A filter or a failure has withdrawn it, so no model is shown it again.
     undone: bool  # A person has taken it back, so no model is shown it again.
     withdrawn: int  # On the note that stands for a refused turn: the id of its request, or 0.
     full_length: int  # On a stand-in: how many characters the original has.

@@ -10,6 +10,7 @@ Button = tuple[str, str]  # A label, and the command that pressing it sends.
 
 CONSOLE = "console"  # The terminal's name as a platform.
 
+_MAX_OPENING = 80
 _COMMAND = re.compile(r"\s*/([A-Za-z_]+)(?:\s|\Z)")
 
 
@@ -68,6 +69,7 @@ class Incoming:
     album: str = ""
     may_continue: bool = False  # So long that the client may have split a paste here.
     scheduled: Literal["reminder", "task"] | None = None  # The agent set it, for this sender.
+    stored_as: int = 0  # On a retry: the id under which the transcript has it already.
 
     @property
     def identity(self) -> str:
@@ -126,3 +128,9 @@ def command_name(text: str) -> str | None:
     """The command that a message is, known or not. `/etc/hosts is odd` is not one."""
     match = _COMMAND.match(text)
     return match[1].lower() if match else None
+
+
+def opening(text: str) -> str:
+    """The first words of a message, by which a notice can name it."""
+    words = " ".join(text.split(maxsplit=_MAX_OPENING)[:_MAX_OPENING])
+    return words[:_MAX_OPENING] + ("…" if len(words) > _MAX_OPENING else "")

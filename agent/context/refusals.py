@@ -1,20 +1,23 @@
-"""Taking a turn that a content filter has refused out of the view.
+"""Taking a turn out of the view, because a content filter has refused it or it keeps failing.
 
-Left there, it would be sent with every later request, and each would be refused.
+Left there, it would be sent with every later request, and each would fail too.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 
 from agent.context.context import Context
 from agent.context.edits import rewrite_view
 from agent.history.repair import repair
-from agent.messages import Message, calls_of, is_request, note, rounds
+from agent.messages import Message, calls_of, is_request, note, rounds, text_of
 
-_LEFT_OUT = "[Messages that a content filter refused are left out here.]"
+FILTERED = "[Messages that a content filter refused are left out here.]"
+FAILED = "[Messages that could not be answered are left out here.]"
+_TOOLS_RAN = "These tools ran:"
 
 
-async def withdraw_turn(context: Context) -> None:
-    """Take out all that has come since the last turn ended, and leave a note in its place.
+async def withdraw_turn(context: Context, why: str = FILTERED) -> list[Message]:
+    """Take out all that has come since the last turn ended, leave a note, and return what went.
 
     If that turn was refused too, the cause may be older, so unanswered turns before it go as well.
     The turn's requests and its last round are the likely cause. They are marked, which keeps
@@ -31,8 +34,38 @@ async def withdraw_turn(context: Context) -> None:
         start = _after_last(messages[:start], _is_answer)
     kept = repair([*messages[:start], *filter(_stays, messages[start:])])
     request = max((message["id"] for message in turn if is_request(message)), default=0)
-    left_out: Message = {**note("user", _describe(messages[start:])), "withdrawn": request}
+    withdrawn = [message for message in messages[start:] if not _stays(message)]
+    left_out: Message = {**note("user", _describe(why, withdrawn)), "withdrawn": request}
     await rewrite_view(context, [*kept, left_out])
+    return withdrawn
+
+
+async def withdraw_overheard(context: Context) -> list[Message]:
+    """Take out only the talk that has been overheard since the last turn ended, and return it."""
+    messages = context.transcript.messages
+    start = _start_of_turn(messages)
+    talk = [message for message in messages[start:] if _is_overheard(message)]
+    if talk:
+        await rewrite_view(
+            context, [*messages[:start], *filterfalse(_is_overheard, messages[start:])]
+        )
+    return talk
+
+
+def has_open_turn(messages: Sequence[Message]) -> bool:
+    """Whether a request has come since the last turn ended."""
+    return _after_last(messages, is_request) > _after_last(messages, _ends_turn)
+
+
+def tools_that_ran(messages: Sequence[Message]) -> list[str]:
+    """The names of the tools that these messages call, or that an earlier note among them lists."""
+    names = []
+    for message in messages:
+        names += [call["function"]["name"] for call in calls_of(message)]
+        if is_refusal_note(message):
+            listed = text_of(message).partition(_TOOLS_RAN)[2].strip(" .]")
+            names += filter(None, listed.split(", "))
+    return list(dict.fromkeys(names))
 
 
 def is_refusal_note(message: Message) -> bool:
@@ -53,6 +86,10 @@ def _is_summary(message: Message) -> bool:
     return message.get("origin") == "summary"
 
 
+def _is_overheard(message: Message) -> bool:
+    return message.get("origin") == "overheard"
+
+
 def _ends_turn(message: Message) -> bool:
     return message["role"] == "assistant" and not calls_of(message) and not _stays(message)
 
@@ -65,7 +102,7 @@ def _stays(message: Message) -> bool:
     return message["role"] == "system" or "standing" in message
 
 
-def _describe(withdrawn: Sequence[Message]) -> str:
+def _describe(why: str, withdrawn: Sequence[Message]) -> str:
     """The note, which names any tools that ran, since their effects remain."""
-    tools = dict.fromkeys(call["function"]["name"] for m in withdrawn for call in calls_of(m))
-    return f"{_LEFT_OUT} [These tools ran: {', '.join(tools)}.]" if tools else _LEFT_OUT
+    tools = tools_that_ran(withdrawn)
+    return f"{why} [{_TOOLS_RAN} {', '.join(tools)}.]" if tools else why

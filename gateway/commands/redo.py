@@ -13,13 +13,13 @@ from agent.history.repair import repair
 from agent.memory.pins import fit_facts, restate_standing
 from agent.messages import Message, is_by_person, is_request, text_of, without
 from gateway.commands.invocation import Invocation
+from gateway.envelopes import opening
 from gateway.store import undoing
 from gateway.store.db.database import Database
 from gateway.store.effects import Change, Effect
 from gateway.store.undoing import Undoing
 
 _NOTHING = "There is no message to go back to since the last compaction or /new."
-_MAX_SHOWN = 80
 
 
 async def retry(invocation: Invocation, database: Database) -> str:
@@ -54,7 +54,7 @@ async def undo(invocation: Invocation, database: Database) -> str | Effect:
         reply = "The refused message is gone. Another /undo takes back the exchange before it."
     elif (place := _last_request(messages)) is not None:
         first_id = messages[place]["id"]
-        shown = _opening(messages[place])
+        shown = opening(text_of(messages[place]))
         reply = f"Taken back, with its answer: {shown}\nWhat tools have done is not undone."
     else:
         return _NOTHING
@@ -123,11 +123,6 @@ async def _prepare(invocation: Invocation, what: Undoing, tokens: int = 0) -> Ch
     context.note_new_view(what.view, tokens)
     context.note_server_thread("")
     return change
-
-
-def _opening(message: Message) -> str:
-    words = " ".join(text_of(message).split(maxsplit=_MAX_SHOWN)[:_MAX_SHOWN])
-    return words[:_MAX_SHOWN] + ("…" if len(words) > _MAX_SHOWN else "")
 
 
 def _count_overheard(messages: list[Message]) -> int:

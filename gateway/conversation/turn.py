@@ -8,17 +8,27 @@ from datetime import tzinfo
 from itertools import takewhile
 from zoneinfo import ZoneInfo
 
-from agent.context.edits import announce_standing, attach_recall
+from agent.context.context import Context
+from agent.context.edits import announce_standing, attach_recall, rewrite_view
+from agent.context.refusals import (
+    FAILED,
+    has_open_turn,
+    is_refusal_note,
+    withdraw_overheard,
+    withdraw_turn,
+)
 from agent.events import Compacted, Event, Finished, Notice, Said, StepDone, ToolStarted, events_for
 from agent.history.repair import stub_result, unanswered_calls
 from agent.loop import reset_turn
 from agent.messages import Message, is_request, note
 from agent.nudges import is_nudge
+from agent.providers.endpoint import APP_SERVER
 from agent.providers.errors import ProviderError
 from agent.redaction import hide_known
 from gateway.conversation.conversation import Conversation
 from gateway.conversation.hygiene import run_hygiene
 from gateway.conversation.multipart import Multipart, may_have_more_parts
+from gateway.conversation.refused_turns import TurnRefused, describe_left_out, is_caused_by_messages
 from gateway.delivery.previews import Preview
 from gateway.delivery.sender import Delivery
 from gateway.envelopes import CONSOLE, InboxItem, Incoming, Post, command_name
@@ -26,6 +36,7 @@ from gateway.media.reader import AttachmentReader
 from gateway.media.to_message import to_message
 from gateway.store import approvals, inbox
 from gateway.store.db.database import Database
+from gateway.store.resending import is_stored_form
 from gateway.store.sessions import StaleSession
 from gateway.store.standing import ChatChoices
 
@@ -57,9 +68,9 @@ class Turn:
         with self.delivery.preview(asked, resumed=self.item.stored) as self._preview:
             if not await self._begin(choices):
                 return
-            finished = await self._run_with_fallbacks(resume=self.item.stored)
+            finished = await self._run(resume=self.item.stored)
             while may_have_more_parts(asked) and await self._take_in(self._is_late_part):
-                finished = await self._run_with_fallbacks(resume=False)
+                finished = await self._run(resume=False)
             reply = self._as_posts(finished.text)
         await self._end([finished.message], reply)
         if scheduler := (await self.conversation.agent()).scheduler:
@@ -76,7 +87,7 @@ class Turn:
         """End the turn without an answer, keeping the message and leaving the history valid."""
         transcript = self.conversation.transcript
         reset_turn(transcript)
-        if self._needs_storing:
+        if self._needs_storing and not self.item.message.stored_as:
             message = to_message(self.item.message, await transcript.time_zone())
             await transcript.begin_turn(self.item, [message])
         await self._end(await self._wind_up(reason), reply)
@@ -86,12 +97,26 @@ class Turn:
         reset_turn(self.conversation.transcript)
         await self.conversation.transcript.append(*await self._wind_up(reason))
 
+    async def withdraw(self) -> None:
+        """Take a turn that has been set aside out of the view, where it would fail later ones too.
+
+        The chat is told of all that goes with its message.
+        """
+        context = (await self.conversation.agent()).context
+        if not (_is_ours_to_change(context) and has_open_turn(context.transcript.messages)):
+            return
+        withdrawn = await withdraw_turn(context, FAILED)
+        others = [each for each in withdrawn if not is_stored_form(each, self.item.message)]
+        if told := describe_left_out(others):
+            await self.report(Notice(told))
+
     async def _wind_up(self, reason: str) -> list[Message]:
         """Withdraw the turn's question, and return the messages that end it early."""
         await approvals.withdraw(self.database, self.conversation.id)
         ending = self._stub_results()
         last = self.conversation.transcript.messages[-1]
-        if ending or last["role"] == "tool" or is_request(last) or is_nudge(last):
+        awaits_answer = is_request(last) or is_nudge(last) or is_refusal_note(last)
+        if ending or last["role"] == "tool" or awaits_answer:
             ending.append(note("assistant", f"[This turn ended early: {reason}.]"))
         return ending
 
@@ -140,6 +165,7 @@ class Turn:
         context = (await self.conversation.agent(choices)).context
         said = []
         if self._needs_storing:
+            await self._remove_earlier_try(context)
             choices = choices or await transcript.choices()
             await announce_standing(context, choices.standing)
             said = [await self._read(self.item.message, ZoneInfo(choices.timezone))]
@@ -152,6 +178,14 @@ class Turn:
         if stubs and not await approvals.is_waiting(self.database, self.conversation.id):
             await transcript.append(*stubs)
         return True
+
+    async def _remove_earlier_try(self, context: Context) -> None:
+        """A message that is retried moves to the view's end. What its tools did stays in place."""
+        if earlier := self.item.message.stored_as:
+            view = context.transcript.messages
+            others = [message for message in view if message["id"] != earlier]
+            if len(others) < len(view) and _is_ours_to_change(context):
+                await rewrite_view(context, others)
 
     async def _end(self, messages: Sequence[Message], reply: Sequence[Post]) -> None:
         ending = self.conversation.transcript.end_turn(self.item, messages, reply)
@@ -175,6 +209,29 @@ class Turn:
         return to_message(incoming, zone, contents)
 
     # Running the agent
+
+    async def _run(self, resume: bool) -> Finished:
+        """Run the agent. If the model fails on this turn and not on a probe, raise `TurnRefused`.
+
+        Before that, it is tried once more, as an outage may just have ended. Then it is tried
+        without the talk that has been overheard since the last turn.
+        """
+        has_retried = False
+        while True:
+            try:
+                return await self._run_with_fallbacks(resume)
+            except ProviderError as error:
+                context = (await self.conversation.agent()).context
+                can_withdraw = _is_ours_to_change(context)
+                if not (can_withdraw and await is_caused_by_messages(context, error)):
+                    raise
+                if not has_retried:
+                    has_retried = True
+                elif talk := await withdraw_overheard(context):
+                    await self.report(Notice(describe_left_out(talk)))
+                else:
+                    raise TurnRefused(error) from error
+            resume = True
 
     async def _run_with_fallbacks(self, resume: bool) -> Finished:
         failed: set[str] = set()
@@ -229,3 +286,8 @@ class Turn:
 
     def _is_late_part(self, later: Incoming) -> bool:
         return self.multipart.continues(self.item.message, later)
+
+
+def _is_ours_to_change(context: Context) -> bool:
+    """Whether the view is all that the model knows. Only Codex's thread says what Codex has run."""
+    return context.options.model.endpoint.api_mode != APP_SERVER

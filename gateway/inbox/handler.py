@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ from gateway.commands.runner import CommandRunner
 from gateway.commands.table import is_interruptible
 from gateway.conversation.cache import ConversationCache
 from gateway.conversation.conversation import Conversation
+from gateway.conversation.refused_turns import TurnRefused
 from gateway.conversation.turn import Turn
 from gateway.delivery.sender import Delivery
 from gateway.envelopes import InboxItem, Post, command_name
@@ -22,7 +23,7 @@ from gateway.inbox.interrupts import Interrupts
 from gateway.runtime import metrics
 from gateway.runtime.retries import GaveUp, Outage, attempt
 from gateway.runtime.slots import holding_slot
-from gateway.store import giving_up, inbox
+from gateway.store import giving_up, inbox, resending
 from gateway.store.db.database import Database, is_corruption
 from gateway.store.sessions import StaleSession
 from gateway.store.standing import ChatChoices
@@ -30,6 +31,7 @@ from gateway.store.standing import ChatChoices
 log = logging.getLogger(__name__)
 
 _SUSPECT_ATTEMPTS = 4
+_REFUSED = "the model fails on it, though it answers other requests"
 
 
 class Handler:
@@ -99,7 +101,7 @@ class Handler:
                 await self._route(turn, choices)
             except ThreadkeepError as error:
                 log.warning("A turn in %s failed: %s", item.message.chat, error)
-                await self._abandon(item, "it failed", Post(f"⚠️ {error}"))
+                await self._fail(item, error)
                 return "failed"
         except Exception as error:
             self._conversations.evict(item.conversation_id)  # It may be in any state.
@@ -108,17 +110,36 @@ class Handler:
             raise
         return "done"
 
-    async def give_up(self, item: InboxItem, cause: GaveUp) -> None:
+    async def _fail(self, item: InboxItem, error: ThreadkeepError) -> None:
+        """End an item with its error. Unless it is the cause, it stays in the conversation."""
+        if isinstance(error, TurnRefused):
+            await self.give_up(item, GaveUp(_REFUSED, item.attempts + 1), str(error))
+        elif item.message.scheduled or item.message.stored_as:  # Nobody is there to ask again.
+            cause = GaveUp("it could not be answered", item.attempts + 1)
+            await self.give_up(item, cause, str(error), is_the_cause=False)
+        else:
+            await self._abandon(item, "it failed", Post(f"⚠️ {error}"))
+
+    async def give_up(
+        self, item: InboxItem, cause: GaveUp, detail: str = "", is_the_cause: bool = True
+    ) -> None:
         """Set an item aside. That needs nothing of its conversation, which may be what fails."""
-        await giving_up.on_message(self._database, item, cause)
+        stored_as = await resending.find_stored(self._database, item)
+        await giving_up.on_message(self._database, item, cause, stored_as or 0, detail)
         self._delivery.wake(item.message.chat)
         self._interrupts.finish(item)
-        if item.message.addressed:
-            try:
-                await (await self._turn(item)).leave_history_valid("it kept failing")
-            except Exception:
-                log.exception("The history of %s is left for its next turn.", item.message.chat)
-                self._conversations.evict(item.conversation_id)
+        if not item.message.addressed:
+            return
+        if is_the_cause and stored_as is not None:
+            await self._tidy_up(item, Turn.withdraw)
+        await self._tidy_up(item, lambda turn: turn.leave_history_valid("it failed"))
+
+    async def _tidy_up(self, item: InboxItem, step: Callable[[Turn], Awaitable[None]]) -> None:
+        try:
+            await step(await self._turn(item))
+        except Exception:
+            log.exception("The history of %s is left for its next turn.", item.message.chat)
+            self._conversations.evict(item.conversation_id)
 
     async def _route(self, turn: Turn, choices: ChatChoices | None) -> None:
         item = turn.item

@@ -10,7 +10,16 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, select
 
-from gateway.envelopes import Chat, InboxItem, OutboxItem, Post, RawUpdate
+from gateway.envelopes import (
+    Chat,
+    InboxItem,
+    Incoming,
+    OutboxItem,
+    Post,
+    RawUpdate,
+    command_name,
+    opening,
+)
 from gateway.runtime.retries import GaveUp
 from gateway.store import inbox, outbox, set_aside, standing, usage
 from gateway.store.db import schema
@@ -53,12 +62,29 @@ def on_update(sql: Connection, update: RawUpdate, cause: GaveUp) -> None:
 
 
 @writes
-def on_message(sql: Connection, item: InboxItem, cause: GaveUp) -> None:
-    message = item.message
-    told = f"Something went wrong with that message: {cause}. I have set it aside. Ask again?"
-    if inbox.close_item(sql, item, [Post(f"⚠️ {told}")] if message.addressed else []):
+def on_message(
+    sql: Connection, item: InboxItem, cause: GaveUp, stored_as: int = 0, detail: str = ""
+) -> None:
+    """Give up on an inbox item. Only its chat is told the `detail`, which may quote it."""
+    message = replace(item.message, stored_as=stored_as or item.message.stored_as)
+    told = Post(f"{_describe_failure(message, cause)}\n{detail}".strip())
+    if inbox.close_item(sql, item, [told] if message.addressed else []):
         payload = {"message": json.dumps(asdict(message))}
         set_aside.add(sql, Item("inbox", message.chat, payload, message.identity), cause)
+
+
+def _describe_failure(message: Incoming, cause: GaveUp) -> str:
+    """What was scheduled is quoted whole, as nobody can ask for it again from memory."""
+    if message.scheduled:
+        which = f"The {message.scheduled} “{message.text}”"
+        return _notice(f"{which} is due, but has failed", cause).text
+    if command_name(message.text):
+        return f"⚠️ Something went wrong with that message: {cause}. I have set it aside. Ask again?"
+    which = f"“{opening(message.text)}”" if message.text.strip() else "that message"
+    return (
+        f"⚠️ Something went wrong with {which}: {cause}. I have set it aside, and go on without it. "
+        "Send it again, in other words perhaps, or the owner can retry it with `threadkeep queue`."
+    )
 
 
 @writes

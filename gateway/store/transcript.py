@@ -24,6 +24,7 @@ from gateway.store import (
     inbox,
     nodes,
     outbox,
+    resending,
     rows,
     sessions,
     standing,
@@ -253,7 +254,10 @@ class StoredTranscript:
 
         def begin(sql: Connection) -> tuple[bool, list[Message]]:
             is_open, is_new = inbox.begin(sql, item)
-            return is_open, self._add(sql, said if is_new else [])
+            added = self._add(sql, said if is_new else [])
+            if added and item.message.stored_as:
+                resending.make_copy(sql, item.message.stored_as, added[-1]["id"])
+            return is_open, added
 
         is_open, added = await self._write(begin)
         self.messages += added

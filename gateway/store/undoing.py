@@ -67,8 +67,9 @@ def _view_without(
     """The view from before a compaction, less what has left since, and then what has come since."""
     kept = {message["id"] for message in rows.load(sql, compaction.rows_after)}
     gone = kept - {message["id"] for message in view}
-    before = [m for m in rows.load(sql, compaction.rows_before) if m["id"] not in gone]
     newest = max(*compaction.rows_before, *compaction.rows_after)
+    before = [m for m in rows.load(sql, compaction.rows_before) if m["id"] not in gone]
+    before = [m for m in before if m["id"] <= newest]  # A retry has moved any other to the end.
     return before + [message for message in view if message["id"] > newest]
 
 

@@ -40,7 +40,7 @@ _DETAILS = (
     .add_columns(messages.c.extra["speaker"].as_string().label("speaker"))
     .add_columns(rows.IS_HIDDEN.label("is_hidden"))
     .select_from(passages.join(messages, messages.c.id == passages.c.message_id).join(sessions))
-    .where(rows.IS_NOT_BEING_ERASED)
+    .where(rows.IS_NOT_BEING_ERASED, messages.c.original_id.is_(None))  # See resending.py.
 )
 
 

@@ -35,7 +35,7 @@ async def test_it_is_not_followed_by_a_repeat_or_a_note_of_emptiness(home, model
 
 
 async def test_it_arrives_though_the_turn_then_fails_or_reaches_its_limit(home, model):
-    model.script = [Say("One.", LIST), services.fail(400, "No."), *(Say(t, LIST) for t in "AB")]
+    model.script = [Say("One.", LIST), services.fail(402, "No."), *(Say(t, LIST) for t in "AB")]
     async with open_desk(configure(home, model, limits={"steps_per_turn": 1})) as desk:
         await desk.ask("first")
         await desk.ask("second")
@@ -163,10 +163,10 @@ async def test_a_refused_turn_leaves_the_view_and_the_next_one_works(
 
 async def test_an_earlier_turn_that_failed_goes_only_if_the_refusals_go_on(home, model):
     model.script = [
-        services.fail(400, "No."),
+        services.fail(402, "No."),
         Say(refuses=True),
         "Fine.",
-        services.fail(400, "No."),
+        services.fail(402, "No."),
     ]
     async with open_desk(configure(home, model)) as desk:
         for text in ("locker 4711", "something bad", "ok", "about anthrax"):

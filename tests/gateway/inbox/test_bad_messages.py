@@ -19,6 +19,125 @@ OVERHEARD = {"addressed": False, "sender": "2"}
 FILE = (Attachment("file", "a.txt"),)
 
 
+def poisoned(failure):
+    return lambda seen: failure if "poison" in seen.text else "Fine."
+
+
+def originals(home, text):
+    found = query(home, "SELECT content FROM messages WHERE original_id IS NULL")
+    return found.count((text,))
+
+
+@pytest.mark.parametrize("failure", [400, 500, "ours"])
+async def test_a_message_that_always_fails_leaves_the_view_and_can_be_retried(
+    home, model, monkeypatch, failure
+):
+    async def hygiene(agent):
+        if failure == "ours" and "poison" in repr(agent.context.transcript.messages):
+            raise ValueError
+
+    monkeypatch.setattr("gateway.conversation.turn.run_hygiene", hygiene)
+    model.otherwise = poisoned(Fail(failure, {"error": {"message": "Bad input: poison"}}))
+    async with open_desk(configure(home, model, "anthropic")) as desk:
+        for text in ("hello", "poison", "next"):
+            await desk.ask(text)
+        _, told, answer = desk.sent
+        assert "“poison”" in told and "threadkeep queue" in told and answer == "Fine."
+        assert "hello" in model.turns[-1].text and "poison" not in repr(await aside(desk))
+        assert "set it aside" in (await retry_all(desk))[0]
+        model.otherwise = failure = "Mended."
+        assert await retry_all(desk) == ["Mended."] and await aside(desk) == []
+        assert model.turns[-1].text.count("poison") == originals(home, "poison") == 1
+        assert (await desk.ask("/search poison")).count("poison") == 1
+        await desk.ask("/undo")
+        await desk.ask("last")
+    assert "next" in model.turns[-1].text and "poison" not in model.turns[-1].text
+    assert model.refused == []
+
+
+async def test_retry_sends_a_withdrawn_message_again(home, model):
+    model.otherwise = poisoned(Fail(400))
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("poison")
+        await desk.ask("/retry")
+        assert await desk.ask("next") == "Fine."
+        await desk.ask("poison again")
+        model.otherwise = "Mended."
+        assert await desk.ask("/retry") == "Mended." and "again" in model.turns[-1].last.text
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [Fail(400), Fail(401), Fail(503), poisoned(Fail(429)), poisoned(Fail(402))],
+    ids=["setting", "key", "outage", "rate limit", "credit"],
+)
+async def test_a_message_that_is_not_the_cause_stays_in_the_conversation(home, model, failure):
+    model.otherwise = failure
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("no poison")
+        model.otherwise = "Back."
+        assert await desk.ask("next") == "Back." and await aside(desk) == []
+    assert "no poison" in model.turns[-1].text
+
+
+@pytest.mark.parametrize("failures", [[Fail(400)], [Fail(503)] * 6])
+async def test_an_outage_that_ends_just_before_the_probe_costs_nothing(home, model, failures):
+    model.script = failures[:]
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("hi")
+    assert desk.sent == ["re: hi"]
+
+
+async def test_a_bad_message_that_came_in_an_outage_goes_with_the_second_failure(home, model):
+    model.script, model.otherwise = [Fail(401)], poisoned(Fail(400))
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("poison")
+        await desk.ask("one")
+        assert "“poison”" in await desk.ask("two")
+        assert await desk.ask("three") == "Fine." and len(await aside(desk)) == 2
+
+
+async def test_tools_that_ran_in_a_withdrawn_turn_are_named_and_not_run_again(home, model):
+    model.script = [call("write_file", path="a", content="poison")]
+    model.otherwise = lambda seen: Fail(400) if "poison" in repr(seen.body) else "Fine."
+    async with open_desk(configure(home, model)) as desk:
+        assert "write_file" in await desk.ask("write")
+        (home.workspace(1) / "a").unlink()
+        await desk.ask("more poison")
+        assert await desk.ask("next") == "Fine."
+    assert "These tools ran: write_file." in model.turns[-1].text
+    assert not (home.workspace(1) / "a").exists()
+
+
+async def test_overheard_talk_that_the_model_refuses_costs_no_question(home, model):
+    model.otherwise = poisoned(Fail(400))
+    async with open_desk(configure(home, model)) as desk:
+        await desk.post("overheard poison", **OVERHEARD)
+        assert await desk.ask("a good question") == "Fine." and await aside(desk) == []
+    assert "talk that was not to me" in desk.sent[0]
+
+
+async def test_a_task_that_meets_an_outage_is_kept_and_can_be_retried(home, model):
+    model.otherwise = Fail(503)
+    async with open_desk(configure(home, model, "anthropic")) as desk:
+        told = await desk.ask("Do the report", scheduled="task")
+        assert "The task “Do the report”" in told and "503" in told
+        await retry_all(desk)
+        model.otherwise = "Done."
+        await desk.ask("hello")
+        assert "Do the report" in model.turns[-1].text
+        assert await retry_all(desk) == ["Done."] and await aside(desk) == []
+    assert model.turns[-1].text.count("Do the report") == originals(home, "Do the report") == 1
+    assert model.refused == []
+
+
+async def test_a_reminder_that_is_set_aside_is_quoted(home, model, monkeypatch):
+    monkeypatch.setattr(rows, "add", failing_on("pills", ValueError(), rows.add))
+    async with open_desk(configure(home, model)) as desk:
+        told = await desk.ask("Take the pills", scheduled="reminder")
+    assert "The reminder “Take the pills” is due" in told
+
+
 async def test_later_talk_that_cannot_be_stored_is_not_charged_to_the_running_turn(
     home, model, monkeypatch
 ):

@@ -230,7 +230,8 @@ async def test_a_bad_request_is_no_outage_and_the_list_has_an_end(home, model, s
     down = dict.fromkeys(["fake-model", "second", "third"], Fail(status))
     async with open_desk(with_fallbacks(home, model, down)) as desk:
         assert (await desk.ask("hi")).startswith("⚠️")
-    assert len(model.turns) == len(desk.sent) == tried
+    assert len({seen.body["model"] for seen in model.turns}) == len(desk.sent) == tried
+    assert sum(seen.last.text != "Say OK." for seen in model.turns) == tried
 
 
 async def test_a_fallback_without_its_key_is_refused_at_start_up(home, model):

@@ -114,9 +114,10 @@ async def test_a_high_effort_is_not_spent_on_reading_for_facts(home, model):
 
 async def test_a_refusal_that_names_nothing_drops_settings_only_if_that_helps(home, model):
     bad = services.fail(400, "Bad request.")
-    model.script = [bad, bad, bad, bad]
+    model.otherwise, usual = bad, model.otherwise
     async with tuned(home, model, temperature=0.3) as desk:
         assert "Bad request" in await desk.ask("a")
+        model.otherwise = usual
         assert await desk.ask("b") == "re: b"
         assert model.turns[-1].body["temperature"] == 0.3
         model.rules = [services.refuses_field("temperature", "Bad request.")]
