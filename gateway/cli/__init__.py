@@ -155,7 +155,7 @@ def doctor() -> None:
 
 
 @app.command()
-def backup(file: Annotated[Path | None, typer.Argument(help="A file or a folder.")] = None) -> None:
+def backup(file: Annotated[str | None, typer.Argument(help="A file or a folder.")] = None) -> None:
     """Save the database, settings and workspaces. The daemon can keep running."""
     from gateway.cli.backups import back_up
 
