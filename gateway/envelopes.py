@@ -122,6 +122,7 @@ class OutboxItem:
     post: Post | None  # None if its row cannot be read.
     parts_sent: int = 0
     attempts: int = 0  # Those that the end of the process has cut short.
+    has_file: bool = False  # Its bytes are not in `post`, and are read only to be sent.
 
 
 def command_name(text: str) -> str | None:

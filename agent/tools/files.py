@@ -28,6 +28,8 @@ from agent.tools.registry import (
 
 Offset = Annotated[int, Field(ge=0, description="Characters to skip")]
 
+ReadFile = Callable[[], Awaitable[bytes]]
+
 T = TypeVar("T")
 
 _MAX_SENT_BYTES = 50_000_000
@@ -84,14 +86,14 @@ def file_tools(workspace: Path, page_size: int) -> list[Tool]:
     return [read_file, write_file, edit_file, list_files, search_files]
 
 
-def send_file_tool(workspace: Path, send: Callable[[str, bytes], Awaitable[None]]) -> Tool:
-    """Build the tool that hands a workspace file's name and bytes to `send`."""
+def send_file_tool(workspace: Path, send: Callable[[str, ReadFile], Awaitable[None]]) -> Tool:
+    """Build the tool that hands a workspace file's name to `send`, with a way to read it."""
 
     @tool
     async def send_file(path: str) -> ToolResult:
         """Send a file from your workspace to the chat."""
-        data = await _on_disk(workspace, path, lambda file: read_bytes(file, _MAX_SENT_BYTES))
-        await send(Path(path).name, data)
+        read = partial(_on_disk, workspace, path, lambda file: read_bytes(file, _MAX_SENT_BYTES))
+        await send(Path(path).name, read)
         return ToolResult("Sent.", f"send_file {path}: ok")
 
     return send_file

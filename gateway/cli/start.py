@@ -17,7 +17,7 @@ from gateway.models.registry import Say
 from gateway.platforms import build_adapters
 from gateway.platforms.base import Platform
 from gateway.run import Serve, open_daemon, open_gateway, open_leader, open_worker
-from gateway.runtime import threads
+from gateway.runtime import allocator, threads
 from gateway.runtime.logs import start_logging
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ def _with_platforms() -> Config:
 def _serve(open_process: OpenProcess, config: Config) -> None:
     async def run() -> None:
         threads.share_fairly()
+        allocator.return_large_blocks()
         async with open_process(config, build_adapters(config.settings), _say) as serve:
             gc.freeze()  # What has been loaded stays for good, so collections need not visit it.
             await serve(_stop_on_signals())

@@ -8,22 +8,21 @@ from gateway.commands.invocation import Invocation
 from gateway.config.home import Config
 from gateway.conversation.fact_learner import FactLearner
 from gateway.delivery.sender import Delivery
-from gateway.envelopes import Chat, Post
+from gateway.envelopes import Post
 from gateway.reports.export import Format, to_files
 from gateway.runtime.folders import remove_folder
-from gateway.runtime.slots import without_slots
 from gateway.store import chats, erasure, exports, people
 from gateway.store.db.database import Database
 from gateway.store.search.repair import IndexRepair
 
 _CONFIRM_SECONDS = 300
 _MAX_FILE_BYTES = 3_000_000  # A file enters the outbox in one write, which every chat waits for.
-_OUTBOX_POLL_SECONDS = 0.2
 
 _TOO_LARGE = (
     "A message here is too large to send, even when packed. "
     "The owner can use `threadkeep sessions export`."
 )
+_DISK_FULL = "The server's disk is too full for this export. Ask the owner to make room."
 _ERASED = "Erased. What others, or I, said about you in a group is still there."
 _FILES_LEFT = " Some of your files could not be deleted: ask the owner to remove them."
 _LOG_LEFT = (
@@ -47,20 +46,15 @@ async def export(invocation: Invocation, database: Database, delivery: Delivery)
                 return _TOO_LARGE
             post = Post(file.name, data=file.data)
             if sent:
-                await _wait_for_files(database, chat)
+                await delivery.wait_for_files(chat)
+            if not await database.has_room_for(len(file.data)):
+                return _DISK_FULL
             if file.is_last:
                 return post
             sent += 1
             await exports.post_part(database, item, post, sent, file.last_id)
             delivery.wake(chat)
     return "Nothing has been said here yet."
-
-
-async def _wait_for_files(database: Database, chat: Chat) -> None:
-    """Wait until the chat's files have gone, so that its outbox holds one part at a time."""
-    async with without_slots():
-        while await exports.has_unsent_file(database, chat):  # noqa: ASYNC110
-            await asyncio.sleep(_OUTBOX_POLL_SECONDS)  # The sender may be another process.
 
 
 async def erase(

@@ -80,8 +80,9 @@ class Posting:
     # Cutting it into parts
 
     async def _to_parts(self, post: Post) -> list[Part]:
-        if post.data is not None:
-            return [Part(post.text, data=post.data)]
+        if self.item.has_file:
+            data = await outbox.file_of(self.database, self.item)
+            return [] if data is None else [Part(post.text, data=data)]
         forms = [partial(self._split, post.text, markdown=True)] if post.markdown else []
         forms.append(partial(self._split, post.text, markdown=False))
         what = f"Formatting a reply to {self.chat}"

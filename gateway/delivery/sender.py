@@ -1,5 +1,6 @@
 """Sending what is in the outbox: in order for each chat, and until it has gone."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager
 
@@ -10,8 +11,11 @@ from gateway.delivery.previews import Preview, Previews
 from gateway.envelopes import Chat, Incoming, OutboxItem, Post
 from gateway.platforms.base import Moved, Platform
 from gateway.runtime.lanes import Lanes
+from gateway.runtime.slots import without_slots
 from gateway.store import chats, outbox
 from gateway.store.db.database import Database
+
+_OUTBOX_POLL_SECONDS = 0.2
 
 
 class Delivery:
@@ -41,6 +45,14 @@ class Delivery:
         """Put something in the outbox, and have it sent."""
         await outbox.post(self._database, chat, [post])
         self.note_post(chat)
+
+    async def wait_for_files(self, chat: Chat) -> None:
+        """Wait until the chat's files have gone, so that its outbox holds one at a time."""
+        if not await outbox.has_file(self._database, chat):
+            return
+        async with without_slots():
+            while await outbox.has_file(self._database, chat):  # noqa: ASYNC110
+                await asyncio.sleep(_OUTBOX_POLL_SECONDS)  # The sender may be another process.
 
     def note_post(self, chat: Chat) -> None:
         """Send a post that has entered the outbox in mid-turn. It may stand below a preview."""

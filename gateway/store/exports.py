@@ -6,12 +6,12 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, select
 
 from agent.messages import Message
-from gateway.envelopes import Chat, InboxItem, Post
+from gateway.envelopes import InboxItem, Post
 from gateway.store import cursors, outbox, rows
-from gateway.store.db import batches, schema
+from gateway.store.db import batches
 from gateway.store.db.database import Database, reads, writes
 from gateway.store.db.schema import messages
 
@@ -67,10 +67,3 @@ def post_part(sql: Connection, item: InboxItem, part: Post, number: int, last_id
     """Put a part in the outbox, and record it in the same transaction."""
     outbox.add(sql, item.message.chat, [part])
     cursors.put(sql, _cursor_name(item), json.dumps([item.id, number, last_id]))
-
-
-@reads
-def has_unsent_file(sql: Connection, chat: Chat) -> bool:
-    post = schema.outbox.c
-    in_chat = exists().where(post.platform == chat.platform, post.chat_id == chat.id)
-    return bool(sql.scalar(select(in_chat.where(post.data.is_not(None)))))

@@ -14,11 +14,12 @@ from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import outbox
 from gateway.store.payloads import as_text, read_post
 
-BATCH = 3  # Posts that are read at once. Each may hold a file.
+BATCH = 3  # Posts that are read at once, without their files.
 
 _ADD = insert(outbox)
+_HAS_FILE = outbox.c.data.is_not(None)
 _FIRST_FEW = (
-    select(outbox.c.id, outbox.c.key, as_text(outbox.c.post), outbox.c.data)
+    select(outbox.c.id, outbox.c.key, as_text(outbox.c.post), _HAS_FILE.label("has_file"))
     .add_columns(outbox.c.parts_sent, outbox.c.attempts)
     .where(outbox.c.platform == bindparam("platform"), outbox.c.chat_id == bindparam("id"))
     .order_by(outbox.c.id)
@@ -51,7 +52,21 @@ def peek(sql: Connection, chat: Chat) -> list[OutboxItem] | None:
 
 
 def _to_item(row: Row[Any]) -> OutboxItem:
-    return OutboxItem(row.id, row.key, read_post(row.post, row.data), row.parts_sent, row.attempts)
+    written = read_post(row.post, None)
+    return OutboxItem(row.id, row.key, written, row.parts_sent, row.attempts, row.has_file)
+
+
+@reads
+def file_of(sql: Connection, item: OutboxItem) -> bytes | None:
+    """The bytes of a post's file. None if the post has left the outbox."""
+    data: bytes | None = sql.scalar(select(outbox.c.data).filter_by(id=item.id))
+    return data
+
+
+@reads
+def has_file(sql: Connection, chat: Chat) -> bool:
+    in_chat = select(outbox.c.id).filter_by(platform=chat.platform, chat_id=chat.id)
+    return sql.scalar(in_chat.where(_HAS_FILE).limit(1)) is not None
 
 
 @reads

@@ -7,7 +7,7 @@ from functools import partial
 
 from agent.clock import Clock
 from agent.messages import Json
-from agent.tools.files import file_tools, send_file_tool
+from agent.tools.files import ReadFile, file_tools, send_file_tool
 from agent.tools.mcp import McpServer
 from agent.tools.pins import pin_tool
 from agent.tools.registry import Tool, ToolError, page_size
@@ -44,6 +44,7 @@ class ToolFactory:
         self._gate = gate
         self._approvals = approvals
         self._shared = shared
+        self._storing_file = asyncio.Lock()
 
     @property
     def has_mcp_servers(self) -> bool:
@@ -111,9 +112,18 @@ class ToolFactory:
         on_posted = partial(self._delivery.note_post, asker.chat)
         await self._approvals.require(scope.conversation_id, asker, question, on_posted)
 
-    async def _send_file(self, scope: ToolScope, name: str, data: bytes) -> None:
+    async def _send_file(self, scope: ToolScope, name: str, read: ReadFile) -> None:
+        """Put a file in the outbox, once the chat's last one has gone.
+
+        Files are stored one at a time, so that no two count on the same free space.
+        """
         chat = scope.asker().chat
         limit = self._delivery.largest_upload(chat)
-        if not 0 < len(data) <= limit:
-            raise ToolError(f"{name} has {len(data):,} bytes. A file here has 1 to {limit:,}.")
-        await self._delivery.post(chat, Post(name, data=data))
+        await self._delivery.wait_for_files(chat)
+        async with self._storing_file:
+            data = await read()
+            if not 0 < len(data) <= limit:
+                raise ToolError(f"{name} has {len(data):,} bytes. A file here has 1 to {limit:,}.")
+            if not await self._database.has_room_for(len(data)):
+                raise ToolError(f"The server's disk is too full to send {name}. Tell the owner.")
+            await self._delivery.post(chat, Post(name, data=data))

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar
 from functools import wraps
-from itertools import count
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
+from agent.disk import require_room
 from agent.errors import ThreadkeepError
 from agent.redaction import redact
 from gateway.store.db import dialects
@@ -61,9 +61,10 @@ class Database:
         is_file = isinstance(location, Path)
         self.name = str(location) if is_file else "The PostgreSQL database"
         self.is_sqlite = is_file
-        self.trouble: str | None = None  # The transient error that is being retried.
         self.retries_transient_errors = False  # If so, for as long as it takes.
         self.damaged = asyncio.Event()
+        self._folder = location.parent if isinstance(location, Path) else None
+        self._troubles: dict[object, str] = {}  # The error of each attempt that is being retried.
         self._corruption_errors = 0
         self._dialect = dialects.named("sqlite" if is_file else "postgresql")
         self._engine = self._dialect.create_engine(location)
@@ -73,6 +74,23 @@ class Database:
         self._read_threads = ThreadPoolExecutor(self._dialect.max_read_threads, "database-search")
         self._scan_threads = ThreadPoolExecutor(_SCAN_THREADS, "database-scan")
         self.batch_lock = asyncio.Lock()  # See batches.py.
+
+    @property
+    def trouble(self) -> str | None:
+        """The transient error that some work is waiting out, even if other work succeeds."""
+        return next(iter(self._troubles.values()), None)
+
+    async def has_room_for(self, size: int) -> bool:
+        """Whether a file of `size` bytes can be stored. A server's disk cannot be seen from here.
+
+        A write that does not fit would wait for ever. SQLite needs the room twice: in its log too.
+        """
+        if self._folder:
+            try:
+                await asyncio.to_thread(require_room, self._folder, 2 * size)
+            except OSError:
+                return False
+        return True
 
     async def write(self, transaction: Callable[[Connection], T]) -> T:
         """Run a transaction off the event loop, and return its result once it is committed."""
@@ -90,9 +108,7 @@ class Database:
         return await self._commit(fenced)
 
     async def _commit(self, transaction: Callable[[Connection], T]) -> T:
-        result = await self._retry(lambda: self._writer.run(transaction))
-        self.trouble = None
-        return result
+        return await self._retry(lambda: self._writer.run(transaction))
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         """Run a query, whose own Python runs on the event loop. On SQLite it sees one snapshot."""
@@ -124,20 +140,21 @@ class Database:
 
     async def _retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat an attempt while its errors are transient: first at once, then with pauses."""
-        for failures in count():
-            try:
-                result = await attempt()
-                break
-            except DBAPIError as error:
-                self._count_corruption(error)
-                if not self._should_retry(error, failures):
-                    raise
-                if failures:
-                    self._report_trouble(error)
-            await asyncio.sleep(RETRY_SECONDS if failures else 0)
-        if failures:
-            self.trouble = None
-        return result
+        failures = 0
+        try:
+            while True:
+                try:
+                    return await attempt()
+                except DBAPIError as error:
+                    self._count_corruption(error)
+                    if not self._should_retry(error, failures):
+                        raise
+                    if failures:
+                        self._report_trouble(attempt, error)
+                await asyncio.sleep(RETRY_SECONDS if failures else 0)
+                failures += 1
+        finally:
+            self._troubles.pop(attempt, None)
 
     def _count_corruption(self, error: DBAPIError) -> None:
         if is_corruption(error):
@@ -150,11 +167,14 @@ class Database:
             return False
         return self.retries_transient_errors and self._dialect.is_transient(error)
 
-    def _report_trouble(self, error: DBAPIError) -> None:
+    def _report_trouble(self, attempt: object, error: DBAPIError) -> None:
         """Set `trouble` and log it, once for each outage. Losing a race for a key is no outage."""
-        if not self.trouble and not isinstance(error, IntegrityError):
-            self.trouble = str(error.orig).splitlines()[0]
-            log.error("The database is not taking work (%s). Waiting for it.", self.trouble)
+        if isinstance(error, IntegrityError):
+            return
+        cause = str(error.orig).splitlines()[0]
+        if not self._troubles:
+            log.error("The database is not taking work (%s). Waiting for it.", cause)
+        self._troubles[attempt] = cause
 
     def damaged_error(self) -> Damaged:
         """The error to raise once `damaged` is set."""

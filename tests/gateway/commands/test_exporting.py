@@ -20,7 +20,7 @@ TICKETS = [f"ticket{n}" for n in range(COUNT)]
 @pytest.fixture
 async def config(home, model, monkeypatch):
     monkeypatch.setattr(batches, "MAX_ROWS", 10)
-    monkeypatch.setattr("gateway.commands.data._OUTBOX_POLL_SECONDS", 0.001)
+    monkeypatch.setattr("gateway.delivery.sender._OUTBOX_POLL_SECONDS", 0.001)
     config = configure(home, model)
     await add_history(config.database, Chat("console", "a"), COUNT)
     await add_history(config.database, Chat("console", "b"), 5)

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import event
 
+from gateway.envelopes import Chat, Post
 from gateway.store import outbox
 from gateway.store.db import database as database_module
 from gateway.store.db import migrate, sqlite
@@ -58,6 +59,19 @@ async def test_a_full_disk_loses_nothing_and_is_logged_once(home, model, caplog,
     assert desk.sent == [answer] and len(model.turns) == 1
     assert caplog.text.count("not taking work") == 1
     assert query(home, "PRAGMA integrity_check") == [("ok",)]
+
+
+async def test_a_write_that_waits_keeps_the_database_named_while_others_succeed(database):
+    [(pages,)] = await database.read(lambda sql: sql.exec_driver_sql("PRAGMA page_count").all())
+    await limit_pages(database, pages + 20)
+    chat = Chat("console", "a")
+    large = asyncio.create_task(outbox.post(database, chat, [Post("large", data=bytes(10**6))]))
+    await until(lambda: database.trouble)
+    await outbox.post(database, chat, [Post("small")])
+    assert "full" in database.trouble
+    large.cancel()
+    await asyncio.wait([large])
+    assert database.trouble is None
 
 
 async def test_a_read_only_database_is_an_outage_and_repeats_no_reply(
