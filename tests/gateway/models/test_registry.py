@@ -108,8 +108,9 @@ def quoting(status, fails):
     return answer
 
 
-@pytest.mark.parametrize("status", [400, 403, 500])
-async def test_a_model_that_fails_for_some_messages_only_is_not_named(home, model, status):
+@pytest.mark.parametrize(("status", "probes"), [(400, 0), (403, 1), (500, 0)])
+async def test_a_model_that_fails_for_some_messages_only_is_not_named(home, model, status, probes):
+    """Health sends no probe of its own if the turn's has got through."""
     model.otherwise = quoting(status, lambda seen: "diagnosis" in seen.text)
     async with open_desk(configure(home, model)) as desk:
         health = desk.gateway.frontend.health
@@ -117,7 +118,7 @@ async def test_a_model_that_fails_for_some_messages_only_is_not_named(home, mode
         await desk.ask("my diagnosis", chat="b")
         before = len(model.requests)
         assert await health.problems() == await health.problems() == {}
-        assert len(model.requests) == before + 1
+        assert len(model.requests) == before + probes
 
 
 async def test_a_model_that_refuses_the_tools_is_named_and_is_not_quoted(home, model):
