@@ -24,6 +24,11 @@ _TOO_LARGE = (
 )
 _DISK_FULL = "The server's disk is too full for this export. Ask the owner to make room."
 _ERASED = "Erased. What others, or I, said about you in a group is still there."
+_UNLINKED = " Your chats are no longer linked: /link joins them again."
+_COPIES_LEFT = (
+    " A copy from before an upgrade or a restore may still hold your data: "
+    "ask the owner to delete {names}."
+)
 _FILES_LEFT = " Some of your files could not be deleted: ask the owner to remove them."
 _LOG_LEFT = (
     " Another program is reading the database, so its log still has copies. "
@@ -54,6 +59,8 @@ async def export(invocation: Invocation, database: Database, delivery: Delivery)
             sent += 1
             await exports.post_part(database, item, post, sent, file.last_id)
             delivery.wake(chat)
+    if await erasure.is_unfinished(database, item.conversation_id):
+        return erasure.UNFINISHED
     return "Nothing has been said here yet."
 
 
@@ -81,7 +88,14 @@ async def erase(
     folders = [*map(config.home.workspace, owners), *map(config.home.engine_storage, owners)]
     removed = [await asyncio.to_thread(remove_folder, folder) for folder in folders]
     await erasure.carry_out(database, index, begun)
+    # Earlier replies are sent and not dropped: one may be the export that was to come first.
+    await invocation.turn.delivery.wait_until_sent(item.message.chat)
+    await erasure.drop_refused_posts(database, begun)
     reply = _ERASED
+    if len(begun.identities) > 1:
+        reply += _UNLINKED
+    if copies := await asyncio.to_thread(config.home.find_old_copies):
+        reply += _COPIES_LEFT.format(names=", ".join(sorted(copy.name for copy in copies)))
     if not all(removed):
         reply += _FILES_LEFT
     if not await database.scrub():
@@ -91,9 +105,16 @@ async def erase(
 
 
 async def _ask_to_confirm(invocation: Invocation, database: Database, clock: Clock) -> str:
-    code = await people.issue(database, "erase", invocation.message, clock.now(), _CONFIRM_SECONDS)
+    """A code that is still valid is given again, so that every prompt that shows it holds."""
+    message = invocation.message
+    now = clock.now()
+    code = await people.renew(database, "erase", message.identity, now, _CONFIRM_SECONDS)
+    code = code or await people.issue(database, "erase", message, now, _CONFIRM_SECONDS)
+    wrong = "That code is wrong, used or expired.\n" if invocation.argument else ""
+    is_linked = len(await people.linked(database, message.identity)) > 1
+    unlinks = " It unlinks your chats." if is_linked else ""
     return (
-        "This deletes our whole conversation with its files, rules and memory, and your "
-        "messages in groups. It cannot be undone; /export gives you a copy first. To go ahead, "
-        f"send within five minutes:\n/erase {code}"
+        f"{wrong}This deletes our whole conversation with its files, rules and memory, and your "
+        f"messages in groups.{unlinks} It cannot be undone; /export gives you a copy first. "
+        f"To go ahead, send within five minutes:\n/erase {code}"
     )

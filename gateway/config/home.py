@@ -76,6 +76,10 @@ class Home:
         """The folder that one conversation's file tools work in."""
         return self.path / "workspaces" / str(conversation_id)
 
+    def find_old_copies(self) -> list[Path]:
+        """What upgrades and restores have kept of the earlier data."""
+        return [*self.path.glob(f"{self.database.name}.before-*"), *self.path.glob("replaced-*")]
+
     def create(self) -> None:
         """Make the folder, private to its owner, unless it exists."""
         try:

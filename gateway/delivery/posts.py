@@ -151,11 +151,12 @@ class Posting:
 
     # Recording what became of a part
 
-    async def _record(self, write: Callable[[], Awaitable[None]]) -> None:
+    async def _record(self, write: Callable[[], Awaitable[object]]) -> None:
         """Repeat a write until it works. An error that left here would have the part sent again."""
         for failures in count():
             try:
-                return await write()
+                await write()
+                return
             except Exception:
                 log.exception("A reply to %s could not be recorded, and waits for that.", self.chat)
                 await self.clock.sleep(backoff(failures))

@@ -48,10 +48,19 @@ class Delivery:
 
     async def wait_for_files(self, chat: Chat) -> None:
         """Wait until the chat's files have gone, so that its outbox holds one at a time."""
-        if not await outbox.has_file(self._database, chat):
+        await self._wait_while(outbox.has_file, chat)
+
+    async def wait_until_sent(self, chat: Chat) -> None:
+        """Wait until each of the chat's posts has been sent or set aside."""
+        await self._wait_while(outbox.has_unsent, chat)
+
+    async def _wait_while(
+        self, holds: Callable[[Database, Chat], Awaitable[bool]], chat: Chat
+    ) -> None:
+        if not await holds(self._database, chat):
             return
         async with without_slots():
-            while await outbox.has_file(self._database, chat):  # noqa: ASYNC110
+            while await holds(self._database, chat):  # noqa: ASYNC110
                 await asyncio.sleep(_OUTBOX_POLL_SECONDS)  # The sender may be another process.
 
     def note_post(self, chat: Chat) -> None:

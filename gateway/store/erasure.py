@@ -4,7 +4,9 @@
    erasure. From then on the conversation is blank.
 2. `carry_out` deletes that history, and their words in groups, in batches. It can be repeated, so
    after a kill it simply starts again on what is left.
-3. `finish` drops the record, and queues the acknowledgement in the same transaction.
+3. The command waits for its chat's outbox to empty, and `drop_refused_posts` deletes what was set
+   aside meanwhile.
+4. `finish` drops the record, and queues the acknowledgement in the same transaction.
 
 Each table in schema.py declares what becomes of its rows.
 """
@@ -16,7 +18,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, delete, insert, select, update
 
 from gateway.envelopes import Chat, InboxItem, Post
-from gateway.store import cursors, group_erasure, inbox, people, rows
+from gateway.store import cursors, group_erasure, inbox, outbox, people, rows
 from gateway.store.chats import audience_of
 from gateway.store.db import batches, schema
 from gateway.store.db.database import Database, reads, writes
@@ -31,11 +33,21 @@ from gateway.store.db.schema import (
     standing,
 )
 from gateway.store.group_erasure import Author
+from gateway.store.payloads import as_text, read_message
 from gateway.store.search.repair import IndexRepair
 from gateway.store.sessions import supersede
 from gateway.store.standing import void_readings
 
 _SESSIONS_AT_ONCE = 20  # Deleting one scans the table for its children.
+
+UNFINISHED = (
+    "Your erasure is unfinished, so some of your data is still stored. To finish it, send /erase "
+    "again, or ask the owner to use `threadkeep queue retry`."
+)
+_UNANSWERED = (
+    "/erase has deleted our conversation and unlinked this chat. "
+    "What you had sent here and was still unanswered went with it."
+)
 
 
 @dataclass(frozen=True)
@@ -72,11 +84,18 @@ def _save(sql: Connection, erasure: Erasure) -> None:
     cursors.put(sql, _cursor_name(erasure.conversation_id), json.dumps(asdict(erasure)))
 
 
-@reads
-def begun_by(sql: Connection, item: InboxItem) -> Erasure | None:
+def find_begun(sql: Connection, item: InboxItem) -> Erasure | None:
     """The erasure that an earlier attempt at this command has left unfinished."""
     erasure = _load(sql, item.conversation_id)
     return erasure if erasure and erasure.item_id == item.id else None
+
+
+begun_by = reads(find_begun)
+
+
+@reads
+def is_unfinished(sql: Connection, conversation_id: int) -> bool:
+    return _load(sql, conversation_id) is not None
 
 
 def find_abandoned(sql: Connection, chat: Chat) -> Erasure | None:
@@ -111,6 +130,7 @@ def begin(sql: Connection, item: InboxItem) -> Erasure:
     own = update(sessions).filter_by(conversation_id=conversation_id)
     sql.execute(own.values(conversation_id=erasure.tombstone, parent_session_id=None))
     _reset_conversation(sql, conversation_id, item.message.chat)
+    _close_waiting(sql, item)
     return erasure
 
 
@@ -123,6 +143,12 @@ async def carry_out(database: Database, index: IndexRepair, erasure: Erasure) ->
     for group, names in erasure.groups.items():
         await group_erasure.erase(database, int(group), erasure.author, names)
     await _delete_declared_rows(database, erasure)
+
+
+async def drop_refused_posts(database: Database, erasure: Erasure) -> None:
+    aside = schema.set_aside
+    refused = (aside.c.conversation_id == erasure.conversation_id) & (aside.c.queue == "outbox")
+    await batches.delete_rows(database, aside, refused)
 
 
 @writes
@@ -175,12 +201,38 @@ def _delete_standing(sql: Connection, conversation_id: int) -> None:
 
 
 def _reset_conversation(sql: Connection, conversation_id: int, chat: Chat) -> None:
-    """Leave the conversation blank, with `chat` as its only chat."""
+    """Leave the conversation blank, with `chat` as its only chat.
+
+    The other chats lose their unsent posts, since nothing may be running that would send them.
+    """
     is_another = (chats.c.platform != chat.platform) | (chats.c.chat_id != chat.id)
-    sql.execute(delete(chats).filter_by(conversation_id=conversation_id).where(is_another))
+    others = delete(chats).filter_by(conversation_id=conversation_id).where(is_another)
+    for platform, chat_id in sql.execute(others.returning(chats.c.platform, chats.c.chat_id)).all():
+        sql.execute(delete(schema.outbox).filter_by(platform=platform, chat_id=chat_id))
     blank = {"session_id": None, "model": None, "reasoning_effort": None}
     own = update(conversations).filter_by(id=conversation_id)
     sql.execute(own.values(**blank, audience=chat.audience))
+
+
+def _close_waiting(sql: Connection, command: InboxItem) -> None:
+    """Empty the conversation's open inbox items, but for what was typed in the chat that asked.
+
+    They are reminders that have fired, and messages from the unlinked chats, which are told.
+    """
+    table = schema.inbox
+    waiting = select(table.c.id, as_text(table.c.message)).filter_by(
+        conversation_id=command.conversation_id, done=0
+    )
+    unanswered = set()
+    for row in sql.execute(waiting.where(table.c.id != command.id)).all():
+        message = read_message(row.message)
+        if message and not message.scheduled:
+            if message.chat == command.message.chat:
+                continue
+            unanswered.add(message.chat)
+        inbox.close_row(sql, row.id)
+    for chat in unanswered:
+        outbox.add(sql, chat, [Post(_UNANSWERED)])
 
 
 def _delete_reminders(sql: Connection, erasure: Erasure) -> None:

@@ -21,7 +21,7 @@ from gateway.envelopes import (
     opening,
 )
 from gateway.runtime.retries import GaveUp
-from gateway.store import inbox, outbox, set_aside, standing, usage
+from gateway.store import erasure, inbox, outbox, set_aside, standing, usage
 from gateway.store.db import schema
 from gateway.store.db.database import writes
 from gateway.store.payloads import UNREADABLE, as_text, read_message
@@ -67,7 +67,11 @@ def on_message(
 ) -> None:
     """Give up on an inbox item. Only its chat is told the `detail`, which may quote it."""
     message = replace(item.message, stored_as=stored_as or item.message.stored_as)
-    told = Post(f"{_describe_failure(message, cause)}\n{detail}".strip())
+    if erasure.find_begun(sql, item):
+        failure = f"⚠️ Erasing stopped: {cause}. I have set it aside. {erasure.UNFINISHED}"
+    else:
+        failure = _describe_failure(message, cause)
+    told = Post(f"{failure}\n{detail}".strip())
     if inbox.close_item(sql, item, [told] if message.addressed else []):
         payload = {"message": json.dumps(asdict(message))}
         set_aside.add(sql, Item("inbox", message.chat, payload, message.identity), cause)
@@ -115,8 +119,8 @@ def on_part(
     sql: Connection, chat: Chat, item: OutboxItem, failed: FailedPart, cause: GaveUp, tell: bool
 ) -> None:
     """Give up on one part of a post, which is set aside as a post of its own."""
-    outbox.advance(sql, item, failed.number, failed.parts)
-    if item.post and item.post.is_apology:
+    was_waiting = outbox.advance(sql, item, failed.number, failed.parts)
+    if not was_waiting or (item.post and item.post.is_apology):
         return
     payload = {"post": json.dumps(asdict(replace(failed.post, data=None)))}
     set_aside.add(sql, Item("outbox", chat, payload, data=failed.post.data), cause)

@@ -80,12 +80,21 @@ def set_attempts(sql: Connection, item: OutboxItem, attempts: int) -> None:
     sql.execute(update(outbox).filter_by(id=item.id).values(attempts=attempts))
 
 
-def advance(sql: Connection, item: OutboxItem, parts_sent: int, parts: int) -> None:
-    """Record how many of a post's parts are dealt with. With the last, it leaves the outbox."""
+def advance(sql: Connection, item: OutboxItem, parts_sent: int, parts: int) -> bool:
+    """Record how many of a post's parts are dealt with. With the last, it leaves the outbox.
+
+    Return whether it was still there. An erasure may have deleted it.
+    """
     if parts_sent < parts:
-        sql.execute(update(outbox).filter_by(id=item.id).values(parts_sent=parts_sent))
-    else:
-        sql.execute(_REMOVE, {"row": item.id})
+        progress = update(outbox).filter_by(id=item.id).values(parts_sent=parts_sent)
+        return bool(sql.execute(progress).rowcount)
+    return bool(sql.execute(_REMOVE, {"row": item.id}).rowcount)
 
 
 record_progress = writes(advance)
+
+
+@reads
+def has_unsent(sql: Connection, chat: Chat) -> bool:
+    in_chat = select(outbox.c.id).filter_by(platform=chat.platform, chat_id=chat.id)
+    return sql.scalar(in_chat.limit(1)) is not None

@@ -125,6 +125,14 @@ def issue(sql: Connection, kind: CodeKind, to: Incoming | None, now: float, seco
     return letters
 
 
+@writes
+def renew(sql: Connection, kind: CodeKind, identity: str, now: float, seconds: float) -> str | None:
+    """Have that person's code of a kind last `seconds` from now, and return it, if it is valid."""
+    valid = update(codes).filter_by(kind=kind, identity=identity).where(codes.c.expires_at > now)
+    code: str | None = sql.scalar(valid.values(expires_at=now + seconds).returning(codes.c.code))
+    return code
+
+
 @reads
 def pending(sql: Connection, kind: CodeKind, now: float) -> list[Code]:
     """The codes of a kind that are still valid, the first to expire first."""

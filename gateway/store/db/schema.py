@@ -252,9 +252,7 @@ inbox = Table(
     Index("ix_inbox_waiting", "done", "conversation_id"),
     sqlite_autoincrement=True,
     info=declare(
-        erase=[
-            Keep("An answered row holds only its key, and /erase itself is still waiting here.")
-        ],
+        erase=[Custom("erasure._close_waiting", "An answered row holds only its key.")],
         link=[Custom("chats.absorb", "Those that wait are reassigned. The rest are only keys.")],
         move=[Keep("A reply to the old id is refused by the platform, and then moved.")],
     ),
@@ -276,7 +274,7 @@ outbox = Table(
     Index("ix_outbox_chat", "platform", "chat_id"),
     sqlite_autoincrement=True,
     info=declare(
-        erase=[Keep("A row is deleted as soon as it is sent.")],
+        erase=[Custom("erasure._reset_conversation", "The chat that asked sends its own first.")],
         link=[Keep("A post belongs to a chat, not to a conversation.")],
         move=[Readdress()],
     ),

@@ -10,10 +10,11 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from gateway.envelopes import Chat, Incoming
+from gateway.envelopes import Chat, Incoming, Post
+from gateway.platforms.base import Undeliverable
 from gateway.run import Gateway
 from gateway.runtime.retries import GaveUp
-from gateway.store import erasure, people, set_aside
+from gateway.store import erasure, giving_up, inbox, outbox, people, set_aside
 from gateway.store.db import batches
 from gateway.store.db.schema import metadata
 from gateway.store.search import index, remainders, repair
@@ -237,10 +238,13 @@ async def test_one_that_was_given_up_hides_the_history_and_the_next_finishes_it(
         await desk.ask(f"my word is {SECRET}")
         with monkeypatch.context() as patch:
             patch.setattr(erasure, "carry_out", fail)
-            assert "set it aside" in await desk.ask(await ask_to_erase(desk))
+            notice = await desk.ask(await ask_to_erase(desk))
+        assert "set it aside" in notice and "unfinished" in notice and "send /erase again" in notice
+        assert "unfinished" in await desk.ask("/export")
         assert SECRET not in await desk.ask("/search my word")
         assert "Erased" in await desk.ask(await ask_to_erase(desk))
         assert traces(home) == []
+        assert "Nothing has been said" in await desk.ask("/export")
 
 
 async def test_one_that_was_given_up_is_finished_by_a_retry_after_its_code_has_expired(
@@ -256,6 +260,87 @@ async def test_one_that_was_given_up_is_finished_by_a_retry_after_its_code_has_e
         [reply] = await retry_all(desk)
         assert reply.startswith("Erased.") and traces(home) == []
         assert "at one" in await desk.ask("/search lunch")
+
+
+@pytest.mark.parametrize("is_refused", [False, True], ids=["sent", "refused"])
+async def test_it_ends_only_once_an_unsent_export_has_left_the_outbox(
+    home, config, monkeypatch, is_refused
+):
+    is_over, has_unsent = asyncio.Event(), outbox.has_unsent
+
+    async def end_the_outage(*arguments):
+        found = await has_unsent(*arguments)
+        is_over.set()
+        return found
+
+    async def send_late(chat_id, part):
+        await is_over.wait()
+        if part.data and is_refused:
+            raise Undeliverable("too large")
+        await send(chat_id, part)
+
+    async with open_desk(config) as desk:
+        await desk.ask(f"my word is {SECRET}")
+        confirmation = await ask_to_erase(desk)
+        send = desk.send
+        monkeypatch.setattr(desk, "send", send_late)
+        monkeypatch.setattr(outbox, "has_unsent", end_the_outage)
+        await desk.post("/export")
+        await desk.post(confirmation)
+        await until(lambda: desk.sent[-1].startswith("Erased."))
+        assert traces(home) == [] and query(home, "SELECT id FROM set_aside") == []
+        assert any(SECRET.encode() in (part.data or b"") for part in desk.parts) != is_refused
+
+
+async def test_what_waits_in_a_linked_chat_goes_and_both_chats_are_told(home, config):
+    elsewhere = Incoming(Chat("telegram", "1"), "key", "1", "Ada", SECRET, 0)
+    async with open_desk(config) as desk:
+        database = desk.gateway.services.database
+        code = await people.issue(database, "link", elsewhere, desk.clock.now(), 600)
+        await desk.ask(f"/link {code}")
+        await inbox.accept(database, elsewhere, [Post(SECRET)])
+        [being_sent] = await outbox.unsent(database, elsewhere.chat)
+        assert "unlinks your chats" in await desk.ask("/erase")
+        assert "no longer linked" in await desk.ask(await ask_to_erase(desk))
+
+        failed = giving_up.FailedPart(being_sent.post, 1, 1)
+        await giving_up.on_part(database, elsewhere.chat, being_sent, failed, GaveUp("no", 1), True)
+        assert traces(home) == [] and query(home, "SELECT id FROM inbox WHERE done = 0") == []
+        [notice] = await outbox.unsent(database, elsewhere.chat)
+        assert "unlinked this chat" in notice.post.text
+
+
+async def test_a_fired_reminder_behind_it_goes_and_a_typed_message_is_answered(home, config):
+    async with open_desk(config) as desk:
+        own = Chat("console", "a")
+        waiting = [
+            Incoming(own, "1", "1", "Ada", await ask_to_erase(desk), 0),
+            Incoming(own, "2", "1", "Ada", SECRET, 0, scheduled="reminder"),
+            Incoming(own, "3", "1", "Ada", "hello", 0),
+        ]
+        await desk.gateway.dispatcher.submit_all(waiting)
+        await desk.gateway.settle()
+        assert desk.sent[-2].startswith("Erased.") and desk.sent[-1] == "ok"
+        assert traces(home) == []
+
+
+async def test_the_reply_names_the_copies_that_upgrades_and_restores_have_kept(home, config):
+    async with open_desk(config) as desk:
+        assert "copy" not in await desk.ask(await ask_to_erase(desk))
+        (home.path / "state.db.before-0003").touch()
+        (home.path / "replaced-1").mkdir()
+        assert "delete replaced-1, state.db.before-0003" in await desk.ask(await ask_to_erase(desk))
+
+
+async def test_a_wrong_code_is_called_that_and_voids_no_other(config):
+    async with open_desk(config) as desk:
+        first = await ask_to_erase(desk)
+        assert "wrong" not in await desk.ask("/erase")
+        assert "code is wrong" in await desk.ask("/erase ABCD")
+        assert "Erased" in await desk.ask(first)
+        late = await ask_to_erase(desk)
+        desk.clock.time += 301
+        assert "expired" in await desk.ask(late) and late not in desk.sent[-1]
 
 
 async def test_folders_go_however_deep_and_no_link_is_followed(home, config, tmp_path):
