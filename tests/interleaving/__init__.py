@@ -17,7 +17,7 @@
 | `run`       | takes the steps, and reports a failure                                   |
 
 A seed fixes the steps, but not the timing of the processes, so a failure may take a few tries to
-come back: `python -m tests.interleaving SEED [--postgres]`.
+come back: `python -m tests.interleaving SEED [--rounds N] [--postgres]`.
 
 Every text has a mark with the number of its step or call: `m7x` is a message, `c7x` is chatter in a
 group, `r7x` is a reminder and `t7x` is a title.

@@ -1,4 +1,4 @@
-"""Play one seed again: `python -m tests.interleaving SEED [--postgres]`."""
+"""Play one seed again: `python -m tests.interleaving SEED [--rounds N] [--postgres]`."""
 
 import argparse
 import asyncio

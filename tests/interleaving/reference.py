@@ -7,6 +7,7 @@ those that the docs state:
 - A person's next message joins a turn that is running tools, and shares its reply.
 - A post that Telegram took just before a kill can arrive twice.
 - An answer that the platform refuses for good is replaced by a notice, which may come later.
+- /stop can end a task that has fallen due.
 - Questions, verdicts and reminders do not wait for a turn's end.
 """
 
