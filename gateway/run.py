@@ -26,6 +26,7 @@ from gateway.conversation.multipart import Multipart
 from gateway.conversation.turn import Turn
 from gateway.delivery.sender import Delivery
 from gateway.envelopes import Chat
+from gateway.inbox.chores import Chores
 from gateway.inbox.dispatch import Dispatcher
 from gateway.inbox.handler import Handler
 from gateway.inbox.intake import Intake, TurnQueue
@@ -209,6 +210,7 @@ class Frontend:
 
     intake: Intake
     reminders: ReminderScheduler
+    chores: Chores
     health: Health
     supervisor: PlatformSupervisor
 
@@ -228,12 +230,13 @@ def _build_frontend(services: Services, turns: TurnQueue, *more_checks: Check) -
         settings.limits.messages_per_hour,
     )
     retrier = Retrier(database, clock, platforms, intake, turns)
-    reminders = ReminderScheduler(database, clock, platforms, turns, services.delivery, retrier)
+    reminders = ReminderScheduler(database, clock, platforms, turns)
+    chores = Chores(retrier, reminders, services.delivery)
     check_chats = partial(stuck_chats, database, platforms, settings.health.max_wait_seconds)
     checks: list[Check] = [check_chats, services.models.problems, *more_checks]
     health = Health(database, platforms.values(), settings.health.listen, checks)
     supervisor = PlatformSupervisor(platforms.values(), intake, health, database, clock)
-    return Frontend(intake, reminders, health, supervisor)
+    return Frontend(intake, reminders, chores, health, supervisor)
 
 
 # The kinds of process
@@ -277,8 +280,7 @@ async def open_gateway(
         async with _running_turns(services, gateway.dispatcher):
             await services.delivery.resume()
             await gateway.dispatcher.resume()
-            sweep = services.delivery.previews.sweep()
-            async with background_tasks(gateway.frontend.reminders.run(), sweep):
+            async with background_tasks(gateway.frontend.chores.run()):
                 yield gateway
             with suppress(TimeoutError):
                 await asyncio.wait_for(gateway.settle(), grace)
@@ -313,7 +315,7 @@ async def open_leader(
             dead_after,
             turns,
             services.delivery,
-            frontend.reminders,
+            frontend.chores,
             frontend.supervisor,
             frontend.health,
         )

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from gateway.cluster.chores import repeat
 from gateway.cluster.signals import (
     POLL_SECONDS,
     Listener,
@@ -14,11 +13,11 @@ from gateway.cluster.signals import (
 )
 from gateway.delivery.sender import Delivery
 from gateway.envelopes import Chat
+from gateway.inbox.chores import Chores
 from gateway.inbox.intake import TurnQueue
-from gateway.inbox.scheduler import ReminderScheduler
 from gateway.ops.health import Health
 from gateway.ops.supervisor import PlatformSupervisor
-from gateway.runtime.tasks import background_tasks, first_of
+from gateway.runtime.tasks import background_tasks, first_of, repeat
 from gateway.store import jobs
 
 log = logging.getLogger(__name__)
@@ -42,7 +41,7 @@ class Leader:
         dead_after: float,
         turns: TurnQueue,
         delivery: Delivery,
-        reminders: ReminderScheduler,
+        chores: Chores,
         platforms: PlatformSupervisor,
         health: Health,
     ) -> None:
@@ -50,7 +49,7 @@ class Leader:
         self._dead_after = dead_after
         self._turns = turns
         self._delivery = delivery
-        self._reminders = reminders
+        self._chores = chores
         self._platforms = platforms
         self._health = health
         self._gives_way = False  # The last link was lost while another gateway was active.
@@ -88,9 +87,8 @@ class Leader:
         log.info("This gateway is active.")
         self._health.standing_by = False
         sweep = repeat(self._turns.resume, _SWEEP_SECONDS)
-        previews = self._delivery.previews
         try:
-            async with background_tasks(self._reminders.run(), sweep, previews.sweep()):
+            async with background_tasks(self._chores.run(), sweep):
                 await first_of(
                     receive(listener, self._dead_after, {jobs.OUTBOX: self._wake_chat}),
                     self._platforms.listen(until=asyncio.Event()),

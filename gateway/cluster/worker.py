@@ -8,7 +8,6 @@ from functools import partial
 
 from agent.clock import REAL_TIME
 from agent.errors import ThreadkeepError
-from gateway.cluster.chores import repeat
 from gateway.cluster.health import publish
 from gateway.cluster.heartbeat import Heartbeat
 from gateway.cluster.runner import JobKind, JobRunner
@@ -25,7 +24,7 @@ from gateway.conversation.cache import ConversationCache
 from gateway.inbox.dispatch import Dispatcher
 from gateway.ops.health import Health
 from gateway.platforms.base import Platform, TryLater, Undeliverable
-from gateway.runtime.tasks import background_tasks, first_of
+from gateway.runtime.tasks import background_tasks, first_of, repeat
 from gateway.store import inbox, jobs, leases, workers
 from gateway.store.db.database import Database
 

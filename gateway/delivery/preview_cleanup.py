@@ -1,7 +1,5 @@
 """Deleting the previews that no answer has replaced, also after a crash."""
 
-import asyncio
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -14,10 +12,6 @@ from gateway.runtime.retries import GaveUp, attempt
 from gateway.store import previews
 from gateway.store.db.database import Database
 from gateway.store.previews import PreviewMessage
-
-log = logging.getLogger(__name__)
-
-_SWEEP_INTERVAL = 60
 
 
 class PreviewCleanup:
@@ -41,14 +35,9 @@ class PreviewCleanup:
             self.delete(message)
 
     async def sweep(self) -> None:
-        """Delete the previews of turns that have ended: now, and from time to time for ever."""
-        while True:
-            try:
-                for message in await previews.abandon_ended(self._database, list(self._platforms)):
-                    self.delete(message)
-            except Exception:
-                log.exception("Looking for leftover previews failed.")
-            await asyncio.sleep(_SWEEP_INTERVAL)
+        """Delete the previews of turns that have ended."""
+        for message in await previews.abandon_ended(self._database, list(self._platforms)):
+            self.delete(message)
 
     async def cancel(self) -> None:
         await self._lanes.cancel()

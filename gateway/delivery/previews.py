@@ -86,7 +86,7 @@ class Previews:
         self._cleanup.delete(message)
 
     async def sweep(self) -> None:
-        """Delete what crashes leave behind, until cancelled. The process that sends runs this."""
+        """Delete what crashes have left behind. The process that sends runs this."""
         await self._cleanup.sweep()
 
     async def cancel(self) -> None:

@@ -1,9 +1,12 @@
-"""Running several coroutines side by side."""
+"""Running several coroutines side by side, or one again and again."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
+
+log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
@@ -25,3 +28,13 @@ async def first_of(*work: Coroutine[Any, Any, object]) -> None:
     async with background_tasks(*work) as tasks:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
+
+
+async def repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
+    """Do a chore for ever, with a pause after each time. A failure is logged, and ends nothing."""
+    while True:
+        try:
+            await chore()
+        except Exception:
+            log.exception("A chore failed, and will be done again.")
+        await asyncio.sleep(pause)

@@ -42,7 +42,7 @@ async def retry_all(desk):
     """Return what is sent because of it."""
     database, before = database_of(desk), len(desk.sent)
     await set_aside.ask_for_retry(database, [e.id for e in await set_aside.entries(database)])
-    await desk.gateway.frontend.reminders.poll()
+    await desk.gateway.frontend.chores.poll()
     await desk.host.idle()
     return desk.sent[before:]
 
@@ -251,7 +251,7 @@ async def test_a_reminder_that_cannot_fire_holds_up_no_other(home, model, clock,
             await reminders.add(database_of(desk), 1, due)
         await run_sql(desk, update(schema.reminders).filter_by(id=1).values(damage))
         clock.time += 20
-        await desk.gateway.frontend.reminders.poll()
+        await desk.gateway.frontend.chores.poll()
         await desk.host.idle()
         assert [queue for queue, _ in await aside(desk)] == ["reminders"]
     [notice] = [text for text in desk.sent if "is due, but has failed" in text]
@@ -361,6 +361,6 @@ async def test_the_command_line_lists_retries_and_drops(home, model, monkeypatch
         assert "Nothing is set aside as 7" in (await threadkeep("queue", "drop", "2", "7")).err
         assert "Dropped 1 item" in (await threadkeep("queue", "drop", "2")).out
         assert "1 item will be retried" in (await threadkeep("queue", "retry", "--all")).out
-        await desk.gateway.frontend.reminders.poll()
+        await desk.gateway.frontend.chores.poll()
         await until(lambda: desk.sent[-1] == "re: my diagnosis")
         assert await aside(desk) == []

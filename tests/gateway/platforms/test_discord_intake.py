@@ -146,7 +146,7 @@ async def test_a_channel_that_always_fails_is_set_aside_and_can_be_retried(
         assert not discord.sent
         discord.intercept = None
         await threadkeep("queue", "retry", "--all")
-        await gateway.frontend.reminders.poll()
+        await gateway.frontend.chores.poll()
         await until(lambda: discord.sent and not query(home, "SELECT * FROM set_aside"))
     assert discord.texts == ["re: missed"]
 

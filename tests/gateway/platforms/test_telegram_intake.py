@@ -92,7 +92,7 @@ async def test_unreadable_updates_are_set_aside_and_their_batch_is_answered(
 async def test_the_command_line_retries_an_update_which_stays_until_that_works(
     home, telegram, running, monkeypatch, log
 ):
-    monkeypatch.setattr("gateway.inbox.scheduler._POLL_SECONDS", 0.02)
+    monkeypatch.setattr("gateway.inbox.chores._POLL_SECONDS", 0.02)
     async with running():
         with monkeypatch.context() as bug:
             bug.setattr("gateway.platforms.telegram.updates._attachments", lambda m: int(m.text))
@@ -113,7 +113,7 @@ async def test_a_replay_that_hangs_holds_up_no_poll_and_is_taken_up_at_the_next_
             assert await telegram.ask("hello") == NOTICE
         telegram.faults["getMe"] = [asyncio.Event().wait]
         await set_aside.ask_for_retry(gateway.services.database, [1])
-        await gateway.frontend.reminders.poll()
+        await gateway.frontend.chores.poll()
         await until(lambda: not telegram.faults["getMe"])
         assert query(home, "SELECT retry FROM set_aside") == [(1,)]
     async with running():
