@@ -37,6 +37,18 @@ def conversation_id(sql: Connection, chat: Chat) -> int:
 conversation_of = writes(conversation_id)
 
 
+def chat_of(sql: Connection, conversation_id: int | None, platform: str = "") -> Chat:
+    """One of a conversation's chats, or a blank one if it has none.
+
+    The best is on `platform`, and the next best on one from which a message waits.
+    """
+    waiting = select(schema.inbox.c.platform).filter_by(conversation_id=conversation_id, done=0)
+    own = select(chats.c.platform, chats.c.chat_id).filter_by(conversation_id=conversation_id)
+    best_first = own.order_by(chats.c.platform != platform, chats.c.platform.not_in(waiting))
+    row = sql.execute(best_first).first()
+    return Chat(*row) if row else Chat("", "")
+
+
 def audience_of(sql: Connection, conversation_id: int) -> str:
     """The audience whose facts a conversation shares."""
     return str(sql.scalar(select(conversations.c.audience).filter_by(id=conversation_id)))

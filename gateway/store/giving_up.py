@@ -21,7 +21,7 @@ from gateway.envelopes import (
     opening,
 )
 from gateway.runtime.retries import GaveUp
-from gateway.store import erasure, inbox, outbox, set_aside, standing, usage
+from gateway.store import chats, erasure, inbox, outbox, set_aside, standing, usage
 from gateway.store.db import schema
 from gateway.store.db.database import writes
 from gateway.store.payloads import UNREADABLE, as_text, read_message
@@ -98,7 +98,7 @@ def on_unreadable_messages(sql: Connection, ids: Sequence[int]) -> None:
     stored = select(table.c.id, table.c.conversation_id, table.c.platform, as_text(table.c.message))
     for row in sql.execute(stored.where(table.c.id.in_(ids))).all():
         if inbox.close_row(sql, row.id):
-            chat = _chat_of(sql, row.conversation_id, platform=row.platform)
+            chat = chats.chat_of(sql, row.conversation_id, row.platform)
             set_aside.add(sql, Item("inbox", chat, {"message": row.message}), cause)
             outbox.add(sql, chat, [_notice("A message went unanswered", cause)])
 
@@ -145,12 +145,6 @@ def on_facts(
 ) -> None:
     """Skip the reading for facts up to that message. This concerns the owner, not the chat."""
     payload = {"read_through": standing.read_through(sql, session.conversation_id)}
-    set_aside.add(sql, Item("facts", _chat_of(sql, session.conversation_id), payload), cause)
+    set_aside.add(sql, Item("facts", chats.chat_of(sql, session.conversation_id), payload), cause)
     standing.set_read_through(sql, session.conversation_id, last_id)
     usage.add(sql, session, charges)
-
-
-def _chat_of(sql: Connection, conversation_id: int, **where: str) -> Chat:
-    chats = select(schema.chats.c.platform, schema.chats.c.chat_id)
-    row = sql.execute(chats.filter_by(conversation_id=conversation_id, **where)).first()
-    return Chat(*row) if row else Chat("", "")

@@ -14,14 +14,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, text
 
 from agent.messages import Json
-from gateway.envelopes import Chat, Post
+from gateway.envelopes import Post
 from gateway.runtime.retries import GaveUp
-from gateway.store import outbox, set_aside
+from gateway.store import chats, outbox, set_aside
 from gateway.store.db.database import reads, writes
-from gateway.store.db.schema import chats, inbox
 from gateway.store.sessions import LeaseLost
 
 _TAKE = text("""
@@ -106,19 +105,11 @@ def give_up(sql: Connection, lease: Lease, cause: GaveUp, notice: str) -> None:
     """Set a job aside, with those like it that wait behind it, and send its chat any notice."""
     _finish(sql, lease)
     sql.execute(_DELETE_FOLLOWERS, {"lock": lease.lock})
-    chat = _find_chat(sql, lease.conversation_id)
+    chat = chats.chat_of(sql, lease.conversation_id)
     payload = {"task": lease.task, "lock": lease.lock, "arguments": lease.arguments}
-    set_aside.add(sql, set_aside.Item("jobs", chat or Chat("", ""), payload), cause)
-    if chat and notice:
+    set_aside.add(sql, set_aside.Item("jobs", chat, payload), cause)
+    if chat.id and notice:
         outbox.add(sql, chat, [Post(notice, is_apology=True)])
-
-
-def _find_chat(sql: Connection, conversation_id: int | None) -> Chat | None:
-    """One of a conversation's chats: if possible, on a platform from which a message waits."""
-    waiting = select(inbox.c.platform).filter_by(conversation_id=conversation_id, done=0)
-    query = select(chats.c.platform, chats.c.chat_id).filter_by(conversation_id=conversation_id)
-    row = sql.execute(query.order_by(chats.c.platform.not_in(waiting))).first()
-    return Chat(*row) if row else None
 
 
 @reads
