@@ -11,6 +11,7 @@ from agent.codex.process import CodexProcess
 from agent.errors import Cure
 from agent.events import Notice, Retrying, TextDelta, ToolStarted
 from agent.messages import Json, tool_call
+from agent.progress import note_progress
 from agent.providers.endpoint import CODEX_CHOOSES, Endpoint
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.wire import Reply, Usage
@@ -143,6 +144,7 @@ class CodexThread:
             await self.process.close()
         if message is None:
             raise self.process.exit_error()
+        note_progress()
         return message
 
     async def _interrupt(self, queue: asyncio.Queue[Json | None], turn_id: str | None) -> None:

@@ -12,6 +12,7 @@ import httpx
 
 from agent.http import explain_certificate_error, explain_proxy_error
 from agent.messages import Json
+from agent.progress import note_progress
 from agent.providers.connections import borrow_client
 from agent.providers.endpoint import Endpoint, Login
 from agent.providers.errors import ErrorKind, ProviderError, classify
@@ -117,6 +118,7 @@ async def _watch(
             if failure := _failure_in(event):
                 raise classify(endpoint.server.label, None, failure)
             is_reply = is_reply or not _REPLY_KEYS.isdisjoint(event)
+            note_progress()
             stalls.note(event)
             yield event
     if not is_reply:

@@ -16,6 +16,7 @@ from gateway.conversation.multipart import Multipart, may_have_more_parts
 from gateway.envelopes import InboxItem, Incoming, Post, command_name
 from gateway.inbox.handler import Handler
 from gateway.inbox.interrupts import Interrupts
+from gateway.inbox.long_turns import recording_progress
 from gateway.media.to_message import to_message
 from gateway.runtime.lanes import Lanes
 from gateway.runtime.retries import GaveUp, attempt
@@ -154,7 +155,9 @@ class Dispatcher:
         self._conversations.evict_if_stale(first.conversation_id, backlog.writer)
         item = await self._gather(first)
         if item.message.addressed:
-            await self._handler.handle(item, backlog.choices)
+            max_wait = self._config.settings.health.max_wait_seconds
+            async with recording_progress(self._database, item.conversation_id, max_wait):
+                await self._handler.handle(item, backlog.choices)
             taken = 1
         else:
             was_merged = item is not first  # Then some of the rest are closed.

@@ -1,13 +1,14 @@
 """Questions that wait for a person's yes or no. A row is deleted as its answer is used."""
 
 import secrets
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select, update
 
 from gateway.envelopes import CONSOLE, Incoming, Post
-from gateway.store import inbox, outbox
+from gateway.store import inbox, outbox, waits
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import approvals
 
@@ -80,7 +81,11 @@ def answered(sql: Connection) -> list[str]:
 @writes
 def use(sql: Connection, code: str) -> bool:
     """Delete a question, and return whether it was still there: an answer is used once."""
-    return bool(sql.execute(delete(approvals).filter_by(code=code)).rowcount)
+    taken = delete(approvals).filter_by(code=code).returning(approvals.c.conversation_id)
+    conversation_id = sql.scalar(taken)
+    if conversation_id:  # The time that the person took does not count against the turn.
+        waits.mark_progress(sql, conversation_id, time.time())
+    return bool(conversation_id)
 
 
 @reads

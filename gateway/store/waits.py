@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection, func, select, update
 
 from gateway.envelopes import Chat
-from gateway.store.db.database import reads
+from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import (
     approvals,
     chats,
@@ -36,7 +36,7 @@ def in_queues(sql: Connection, now: float) -> list[Wait]:
 
 
 def _in_inbox(sql: Connection, now: float) -> list[Wait]:
-    """A turn gets further with each message that it stores. One that waits for a person is well."""
+    """A turn gets further with each message or progress that it stores, and while it asks."""
     waiting = (
         select(inbox.c.conversation_id, inbox.c.platform)
         .add_columns(func.count().label("items"), func.min(inbox.c.queued_at).label("since"))
@@ -53,8 +53,8 @@ def _in_inbox(sql: Connection, now: float) -> list[Wait]:
         .order_by(messages.c.id.desc())
         .limit(1)
     )
-    is_asking = exists().where(
-        approvals.c.conversation_id == waiting.c.conversation_id, approvals.c.expires_at > now
+    asks_until = select(func.max(approvals.c.expires_at)).filter_by(
+        conversation_id=waiting.c.conversation_id
     )
     query = select(
         waiting.c.platform,
@@ -62,12 +62,24 @@ def _in_inbox(sql: Connection, now: float) -> list[Wait]:
         waiting.c["items"],
         waiting.c.since,
         last_stored.scalar_subquery(),
-        is_asking,
+        asks_until.scalar_subquery(),
+        conversations.c.progressed_at,
     ).join(conversations, conversations.c.id == waiting.c.conversation_id)
-    return [
-        Wait("inbox", Chat(platform, chat), count, since, now if asks else max(since, stored or 0))
-        for platform, chat, count, since, stored, asks in sql.execute(query)
-    ]
+    found = []
+    for platform, chat, count, since, *signs_of_life in sql.execute(query):
+        moved_at = max([since, *filter(None, signs_of_life)])
+        found.append(Wait("inbox", Chat(platform, chat), count, since, min(moved_at, now)))
+    return found
+
+
+def mark_progress(sql: Connection, conversation_id: int, at: float) -> None:
+    """Note that a conversation's turn got further at that time, unless a later one is noted."""
+    own = update(conversations).filter_by(id=conversation_id)
+    is_news = func.coalesce(conversations.c.progressed_at, 0) < at
+    sql.execute(own.where(is_news).values(progressed_at=at))
+
+
+record_progress = writes(mark_progress)
 
 
 def _in_chats_queues(sql: Connection, now: float) -> list[Wait]:

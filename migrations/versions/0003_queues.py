@@ -16,6 +16,7 @@ def upgrade() -> None:
     op.add_column(
         "conversations", sa.Column("erasures", sa.Integer, nullable=False, server_default="0")
     )
+    op.add_column("conversations", sa.Column("progressed_at", sa.Float))
     now = sa.bindparam("now", time.time(), sa.Float)
     op.execute(sa.text("UPDATE inbox SET queued_at = :now WHERE done = 0").bindparams(now))
     op.execute(sa.text("UPDATE outbox SET queued_at = :now").bindparams(now))

@@ -29,6 +29,7 @@ from sqlalchemy import (
     select,
 )
 
+from agent.progress import note_progress
 from gateway.store.db.database import Database
 
 T = TypeVar("T")
@@ -96,6 +97,7 @@ async def paced(database: Database) -> AsyncIterator[None]:
     async with database.batch_lock:
         start = time.monotonic()
         yield
+        note_progress()
         await asyncio.sleep(min(time.monotonic() - start, _MAX_PAUSE_SECONDS))
 
 

@@ -45,6 +45,7 @@ conversations = Table(
     Column("reasoning_effort", Text),  # What /reasoning chose.
     # How many erasures have touched its audience. Facts that were read before one are not stored.
     Column("erasures", Integer, nullable=False, server_default="0"),
+    Column("progressed_at", Float),  # When a long turn last got further without storing a message.
     sqlite_autoincrement=True,
     info=declare(
         erase=[

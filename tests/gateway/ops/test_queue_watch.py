@@ -1,0 +1,74 @@
+"""Health names the chats and queues that are in trouble, and no others."""
+
+import asyncio
+import re
+import time
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from gateway.store import approvals
+from gateway.store.db import batches
+from tests.fakes.models import Say, call
+from tests.fakes.server import until
+from tests.support import configure, open_desk, query
+
+pytestmark = pytest.mark.usefixtures("either_database")
+
+
+async def problems(desk):
+    return await desk.gateway.frontend.health.problems()
+
+
+def age(home, *more):
+    """Make it 400 s since the waiting message came, and since its turn stored anything."""
+    for table, column in [("inbox", "queued_at"), ("messages", "created_at"), *more]:
+        query(home, f"UPDATE {table} SET {column} = {time.time() - 400} RETURNING id")
+
+
+async def test_a_late_approval_starts_the_wait_afresh(home, model, no_sandbox, monkeypatch):
+    use, used = approvals.use, []
+
+    async def use_and_hang(*arguments):
+        used.append(await use(*arguments))
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(approvals, "use", use_and_hang)
+    model.script = [call("terminal", command="true")]
+    async with open_desk(configure(home, model, terminal={"enabled": True})) as desk:
+        await desk.post("go")
+        await until(lambda: desk.sent)
+        age(home)
+        await desk.post(desk.parts[0].buttons[0][1])
+        await until(lambda: used)
+        assert await problems(desk) == {}
+        age(home, ("conversations", "progressed_at"))
+        assert list(await problems(desk)) == ["chat console:a"]
+
+
+@pytest.mark.parametrize("work", ["stream", "/export", "/erase"])
+async def test_long_work_is_stuck_only_once_it_gets_no_further(home, model, monkeypatch, work):
+    paced = batches.paced
+
+    @asynccontextmanager
+    async def hang_after_one_batch(database):
+        async with paced(database):
+            yield
+        await asyncio.Event().wait()
+
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("hello")
+        await desk.gateway.settle()
+        assert query(home, "SELECT progressed_at FROM conversations") == [(None,)]
+        if work == "/erase":
+            work = re.search(r"/erase \w+", await desk.ask(work))[0]
+        monkeypatch.setattr("gateway.inbox.long_turns._RECORDS_IN_MAX_WAIT", 10_000)
+        monkeypatch.setattr(batches, "paced", hang_after_one_batch)
+        model.script = [Say("", thinking="Let me see.", before_the_end=asyncio.Event().wait)]
+        await desk.post(work)
+        await until(lambda: query(home, "SELECT id FROM conversations WHERE progressed_at > 0"))
+        age(home)
+        assert await problems(desk) == {}
+        monkeypatch.setattr("gateway.ops.queue_watch.time", SimpleNamespace(time=lambda: 4e9))
+        assert list(await problems(desk)) == ["chat console:a"]
