@@ -41,6 +41,7 @@ from gateway.ops.supervisor import PlatformSupervisor
 from gateway.platforms.base import Platform
 from gateway.plugins.engines import enable_plugins
 from gateway.plugins.hooks import Hooks
+from gateway.runtime.streaks import STREAKS
 from gateway.runtime.tasks import background_tasks
 from gateway.store.db.database import Database, open_database
 from gateway.store.search.repair import IndexRepair
@@ -233,7 +234,7 @@ def _build_frontend(services: Services, turns: TurnQueue, *more_checks: Check) -
     reminders = ReminderScheduler(database, clock, platforms, turns)
     chores = Chores(retrier, reminders, services.delivery)
     check_chats = partial(stuck_chats, database, platforms, settings.health.max_wait_seconds)
-    checks: list[Check] = [check_chats, services.models.problems, *more_checks]
+    checks: list[Check] = [check_chats, STREAKS.problems, services.models.problems, *more_checks]
     health = Health(database, platforms.values(), settings.health.listen, checks)
     supervisor = PlatformSupervisor(platforms.values(), intake, health, database, clock)
     return Frontend(intake, reminders, chores, health, supervisor)
@@ -336,6 +337,7 @@ async def open_worker(
         drafts_for = partial(StoredDrafts, database=database, clock=services.clock)
         conversations = _build_conversations(services, drafts_for)
         dispatcher = _build_dispatcher(services, conversations)
+        checks = [STREAKS.problems, services.models.problems]
         worker = Worker(
             str(config.database),
             config.settings.worker,
@@ -343,7 +345,7 @@ async def open_worker(
             platforms,
             dispatcher,
             conversations,
-            Health(database, [], config.settings.health.listen, [services.models.problems]),
+            Health(database, [], config.settings.health.listen, checks),
         )
         async with _running_turns(services, dispatcher):
             yield worker.serve

@@ -13,6 +13,7 @@ from gateway.config.home import Home
 from gateway.config.models import KEY_VARIABLES
 from gateway.config.network import NETWORK_VARIABLES
 from gateway.config.schema import VARIABLES
+from gateway.runtime.streaks import STREAKS
 from tests import missing_data
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.models import FakeModel
@@ -52,6 +53,7 @@ def isolated(restored_environment, request, monkeypatch, tmp_path):
         return estimate_tokens_rough
 
     monkeypatch.setattr(TOKENIZER, "counter", rough)
+    monkeypatch.setattr(STREAKS, "_streaks", {})
     if not request.node.get_closest_marker("embedded"):
         for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
             monkeypatch.delenv(name)

@@ -11,6 +11,7 @@ from agent.clock import Clock
 from gateway.cluster.signals import POLL_SECONDS
 from gateway.runtime.retries import GaveUp, Refusal, attempt
 from gateway.runtime.slots import Slot
+from gateway.runtime.streaks import STREAKS
 from gateway.store import leases
 from gateway.store.db.database import Database, fence
 from gateway.store.leases import Lease
@@ -142,6 +143,7 @@ class JobRunner:
             await leases.give_up(self._database, lease, cause, kind.notice.format(reason=cause))
         else:
             await leases.finish(self._database, lease)
+            STREAKS.note_done("jobs")
 
 
 async def _work(kind: JobKind, lease: Lease) -> None:

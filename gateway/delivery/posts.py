@@ -14,6 +14,7 @@ from gateway.platforms.base import Moved, Part, Platform, TryLater, Undeliverabl
 from gateway.runtime import metrics
 from gateway.runtime.lanes import backoff
 from gateway.runtime.retries import GaveUp, attempt
+from gateway.runtime.streaks import STREAKS
 from gateway.store import giving_up, outbox
 from gateway.store.db.database import Database
 from gateway.store.giving_up import FailedPart
@@ -50,6 +51,8 @@ class Posting:
             await self._discard_unused_preview()
             await giving_up.on_post(self.database, self.chat, self.item, cause)
         metrics.REPLIES.labels("refused" if self._has_failed else "sent").inc()
+        if not self._has_failed and self.item.post and not self.item.post.is_apology:
+            STREAKS.note_done("outbox", self.chat.platform)
         return not self._has_failed
 
     async def _send_post(self) -> None:

@@ -23,6 +23,7 @@ from gateway.inbox.interrupts import Interrupts
 from gateway.runtime import metrics
 from gateway.runtime.retries import GaveUp, Outage, attempt
 from gateway.runtime.slots import holding_slot
+from gateway.runtime.streaks import STREAKS
 from gateway.store import giving_up, inbox, resending
 from gateway.store.db.database import Database, is_corruption
 from gateway.store.sessions import StaleSession
@@ -72,6 +73,8 @@ class Handler:
                 outcome = await self._attempt(item, choices)
         except GaveUp as cause:
             await self.give_up(item, cause)
+        else:
+            STREAKS.note_done("inbox")
         finally:
             metrics.TURNS.labels(outcome).inc()
             metrics.TURN_SECONDS.labels(outcome).inc(time.monotonic() - start)

@@ -15,6 +15,7 @@ from gateway.platforms.base import MenuEntry
 from gateway.runtime import metrics
 from gateway.runtime.rate_limit import RateLimit
 from gateway.runtime.retries import GaveUp
+from gateway.runtime.streaks import STREAKS
 from gateway.store import chats, cursors, giving_up, inbox
 from gateway.store.db.database import Database
 
@@ -97,7 +98,7 @@ class Intake:
     async def _store_all(self, messages: list[Incoming]) -> None:
         if messages:
             for item in await self._turns.submit_all(messages):
-                metrics.MESSAGES.labels(item.message.chat.platform).inc()
+                _count_stored(item.message)
 
     async def _accept(self, message: Incoming) -> None:
         command = command_in(message)
@@ -132,7 +133,7 @@ class Intake:
         if not needs_turn:
             await inbox.accept(self._database, message, posts, done=True)
         elif await self._turns.submit(message, posts):
-            metrics.MESSAGES.labels(message.chat.platform).inc()
+            _count_stored(message)
         if posts:
             self._delivery.wake(message.chat)
 
@@ -161,3 +162,8 @@ class Intake:
     async def idle(self) -> None:
         await self._turns.idle()
         await self._delivery.idle()
+
+
+def _count_stored(message: Incoming) -> None:
+    metrics.MESSAGES.labels(message.chat.platform).inc()
+    STREAKS.note_done("updates", message.chat.platform)

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Row, Select, delete, insert, select, update
 
 from gateway.envelopes import Chat, InboxItem, Incoming
 from gateway.runtime.retries import GaveUp, Refusal, describe
+from gateway.runtime.streaks import STREAKS
 from gateway.store import giving_up, inbox
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import reminders
@@ -99,6 +100,7 @@ def move_due_to_inbox(sql: Connection, platforms: Collection[str], now: float) -
         ) as error:  # These depend on the row alone, so a retry would change nothing.
             giving_up.on_reminder(sql, row, GaveUp(describe(error), 1))
             continue
+        STREAKS.note_done("reminders")
         if item := inbox.add(sql, message):
             fired.append(item)
         if next_due:

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Select, delete, insert, select, update
 from agent.messages import Json
 from gateway.envelopes import Chat
 from gateway.runtime.retries import GaveUp
+from gateway.runtime.streaks import STREAKS
 from gateway.store import chats
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import set_aside
@@ -65,6 +66,7 @@ def add(sql: Connection, item: Item, cause: GaveUp) -> None:
     }
     added = sql.scalar(insert(set_aside).returning(set_aside.c.id), place | row)
     log.error("Set aside as %s, from the %s of %s: %s.", added, item.queue, chat, cause)
+    STREAKS.note_set_aside(item.queue, chat, item.identity)
     newest_first = select(set_aside.c.id).filter_by(**place).order_by(set_aside.c.id.desc())
     sql.execute(delete(set_aside).where(set_aside.c.id.in_(newest_first.offset(MAX_FOR_A_CHAT))))
 

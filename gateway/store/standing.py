@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from agent.memory.facts import ExtractedFacts
 from agent.messages import Message, Standing, replace_surrogates
 from gateway.config.schema import Settings
+from gateway.runtime.streaks import STREAKS
 from gateway.store import rows, usage
 from gateway.store.db.database import reads, writes
 from gateway.store.db.schema import conversations, messages, standing
@@ -157,6 +158,7 @@ def learn(
     new = [fact for fact in found.new if _fingerprint(fact) not in forgotten]
     _change(sql, session, "fact", new, found.outdated)
     set_read_through(sql, session.conversation_id, last_id)
+    STREAKS.note_done("facts")
     return True
 
 

@@ -8,11 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from gateway.platforms.base import Undeliverable
 from gateway.store import approvals
 from gateway.store.db import batches
 from tests.fakes.models import Say, call
 from tests.fakes.server import until
-from tests.support import configure, open_desk, query
+from tests.gateway.inbox.test_set_aside import failing_on
+from tests.support import Desk, configure, open_desk, query
 
 pytestmark = pytest.mark.usefixtures("either_database")
 
@@ -72,3 +74,33 @@ async def test_long_work_is_stuck_only_once_it_gets_no_further(home, model, monk
         assert await problems(desk) == {}
         monkeypatch.setattr("gateway.ops.queue_watch.time", SimpleNamespace(time=lambda: 4e9))
         assert list(await problems(desk)) == ["chat console:a"]
+
+
+async def test_an_outbox_that_sets_every_reply_aside_is_named_until_one_goes(
+    home, model, monkeypatch
+):
+    monkeypatch.setattr(Desk, "send", failing_on("poison", Undeliverable("403"), Desk.send))
+    async with open_desk(configure(home, model)) as desk:
+        for chat in ["a", "a", "a", "g/1", "g/2", "g/3"]:
+            await desk.ask("poison", chat)
+        assert await problems(desk) == {}
+        await desk.ask("poison", "b")
+        assert list(await problems(desk)) == ["queue outbox of console"]
+        await desk.ask("hello", "c")
+        assert await problems(desk) == {}
+
+
+async def test_one_person_cannot_have_a_queue_named_and_a_quiet_one_clears(
+    home, model, monkeypatch
+):
+    monkeypatch.setattr("gateway.conversation.turn.Turn.answer", None)
+    async with open_desk(configure(home, model)) as desk:
+        for chat in "abc":
+            await desk.ask("hello", chat)
+        assert await problems(desk) == {}
+        for sender in "23":
+            await desk.ask("hello", sender=sender)
+        assert list(await problems(desk)) == ["queue inbox"]
+        later = SimpleNamespace(monotonic=lambda: time.monotonic() + 901)
+        monkeypatch.setattr("gateway.runtime.streaks.time", later)
+        assert await problems(desk) == {}
