@@ -43,6 +43,8 @@ async def measure_queues(database: Database) -> None:
     for queue in _WAITING:
         oldest = min((wait.since for wait in waiting if wait.queue == queue), default=now)
         metrics.QUEUE_AGE.labels(queue).set(max(now - oldest, 0))
+    if not database.is_sqlite:
+        metrics.QUEUE_AGE.labels("jobs").set(await waits.age_of_jobs(database))
     counts = await waits.set_aside_counts(database)
     for queue in get_args(Queue):
         metrics.SET_ASIDE.labels(queue).set(counts.get(queue, 0))

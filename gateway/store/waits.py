@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, func, select, text, update
 
 from gateway.envelopes import Chat
 from gateway.store.db.database import reads, writes
@@ -16,6 +16,12 @@ from gateway.store.db.schema import (
     reminders,
     set_aside,
 )
+
+# A job has no time of its own. Procrastinate logs the event of its being queued.
+_JOBS_AGE = text("""
+SELECT extract(epoch FROM now() - min(event.at)) FROM procrastinate_jobs AS job
+JOIN procrastinate_events AS event ON event.job_id = job.id WHERE job.status IN ('todo', 'doing')
+""")
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,12 @@ def _in_chats_queues(sql: Connection, now: float) -> list[Wait]:
         for platform, chat_id, count, since in sql.execute(query.group_by(*place)):
             found.append(Wait(table.name, Chat(platform, chat_id), count, since, since))
     return found
+
+
+@reads
+def age_of_jobs(sql: Connection) -> float:
+    """Seconds since the oldest unfinished job was queued. Only PostgreSQL has jobs."""
+    return float(sql.scalar(_JOBS_AGE) or 0)
 
 
 @reads

@@ -10,6 +10,8 @@ from gateway.cluster.health import WorkerCheck, publish
 from gateway.cluster.heartbeat import Heartbeat
 from gateway.cluster.runner import JobKind, JobRunner
 from gateway.ops.health import Health
+from gateway.ops.queue_watch import measure_queues
+from gateway.runtime import metrics
 from gateway.runtime.retries import MAX_CRASHES, Outage
 from gateway.runtime.tasks import background_tasks
 from gateway.store import jobs, leases, requeue, workers
@@ -205,3 +207,18 @@ async def test_a_write_beside_a_job_goes_through_if_the_job_ends_as_it_is_checke
         return "written"
 
     assert await database.write(write) == "written" and lease.ended
+
+
+async def test_the_metrics_have_the_age_of_the_oldest_job(home, database, start, done):
+    async def age():
+        await measure_queues(database)
+        [family] = metrics.QUEUE_AGE.collect()
+        return {sample.labels["queue"]: sample.value for sample in family.samples}["jobs"]
+
+    await jobs.ensure(database, jobs.TURN, [1])
+    query(home, "UPDATE procrastinate_events SET at = at - interval '400 s' RETURNING id")
+    await jobs.ensure(database, jobs.TURN, [2])
+    assert await age() >= 400
+    await start(done)
+    await all_ended(home)
+    assert await age() == 0
