@@ -11,12 +11,12 @@ from agent.messages import Json
 from agent.providers.connections import close_connections
 from gateway.cli.checklist import Checklist
 from gateway.cli.doctor_models import check_models
+from gateway.cli.stored import open_beside_daemon
 from gateway.config.home import Config, Home
 from gateway.models.describe import pluralise
 from gateway.platforms import build_adapters
 from gateway.runtime.logs import start_logging
 from gateway.store.db.copying import find_damage
-from gateway.store.db.database import open_database
 from gateway.store.search.repair import IndexRepair
 from gateway.tools.shared import NO_SANDBOX, open_shared_tools
 
@@ -65,7 +65,7 @@ async def _count_tools(listing: Awaitable[list[Json]]) -> str:
 
 async def _check_database(config: Config) -> str:
     if isinstance(config.database, str):
-        async with open_database(config.database):
+        async with open_beside_daemon(config):
             return "PostgreSQL answers"
     path = config.database
     if not path.exists():
@@ -79,11 +79,11 @@ async def _check_database(config: Config) -> str:
         raise ThreadkeepError(
             f"only {free // 10**6} MB are free beside it. Make room on that disk."
         )
-    async with open_database(path):
+    async with open_beside_daemon(config):
         return f"sound, {path.stat().st_size / 10**6:.1f} MB"
 
 
 async def _check_index(config: Config) -> str:
-    async with open_database(config.database) as database:
+    async with open_beside_daemon(config) as database:
         was_sound = await IndexRepair(database, REAL_TIME).check()
     return "sound" if was_sound else "was damaged, and has been rebuilt"

@@ -13,11 +13,7 @@ from gateway.store.effects import Effect
 
 def show() -> None:
     """Print who is waiting and who is paired."""
-    print(
-        with_database(
-            lambda _, database: pairing.list_people(database, REAL_TIME.now()), create=True
-        )
-    )
+    print(with_database(lambda _, database: pairing.list_people(database, REAL_TIME.now())))
 
 
 def approve(code: str) -> None:
@@ -36,4 +32,4 @@ def _commit(prepare: Callable[[Database], Awaitable[Effect]]) -> None:
         await effects.commit(database, effect.changes)
         return effect.reply
 
-    print(with_database(commit, create=True))
+    print(with_database(commit))

@@ -32,7 +32,7 @@ def show() -> None:
             *aside,
         ]
 
-    print(strip_control("\n".join(with_database(read_lines, create=True))))
+    print(strip_control("\n".join(with_database(read_lines))))
 
 
 def _describe_wait(wait: Wait, now: float) -> str:
@@ -61,7 +61,7 @@ def retry(ids: Sequence[int], every: bool) -> None:
         await set_aside.ask_for_retry(database, chosen - refused.keys())
         return len(chosen) - len(refused)
 
-    items = pluralise(with_database(mark, create=True), "item")
+    items = pluralise(with_database(mark), "item")
     print(f"{items} will be retried: within seconds if the daemon runs, or else at its next start.")
 
 
@@ -73,7 +73,7 @@ def drop(ids: Sequence[int], every: bool) -> None:
         await set_aside.drop(database, chosen)
         return len(chosen)
 
-    print(f"Dropped {pluralise(with_database(delete, create=True), 'item')}.")
+    print(f"Dropped {pluralise(with_database(delete), 'item')}.")
 
 
 async def _choose(database: Database, ids: Sequence[int], every: bool) -> set[int]:

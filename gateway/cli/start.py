@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
 from agent.errors import ThreadkeepError
+from gateway.cli.stored import open_beside_daemon
 from gateway.config.home import Config, Home
 from gateway.config.platforms import PLATFORMS
 from gateway.models.auto_provider import NoModel
@@ -102,6 +103,8 @@ def run_chat() -> None:
 async def _chat(config: Config) -> None:
     from gateway.platforms.console import Console
 
+    async with open_beside_daemon(config):
+        pass  # The gateway would upgrade the database whoever else is using it.
     console = Console(config.home.path / "downloads")
     try:
         main_endpoint(config)

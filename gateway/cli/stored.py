@@ -1,12 +1,15 @@
 """What the commands that work on the database share: opening it, and finding a lineage."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import TypeVar
 
 from agent.errors import ThreadkeepError
 from agent.redaction import redact
 from gateway.config.home import Config, Home
+from gateway.config.problems import ConfigError
 from gateway.store.db.database import Database, open_database
 from gateway.store.lineages import Lineage, list_lineages
 
@@ -20,12 +23,36 @@ def with_database(action: Callable[[Config, Database], Awaitable[T]], create: bo
 
     async def run(config: Config) -> T:
         if not (create or config.settings.database.url or config.home.database.exists()):
-            raise ThreadkeepError(f"{config.home.path} has no sessions yet.")
+            raise ThreadkeepError(f"{config.home.path} has no sessions yet. Check THREADKEEP_HOME.")
         config.home.create()
-        async with open_database(config.database) as database:
+        async with open_beside_daemon(config) as database:
             return await action(config, database)
 
     return asyncio.run(run(Home.find().load()))
+
+
+def open_beside_daemon(config: Config) -> AbstractAsyncContextManager[Database]:
+    """Open the database for a command, which must not upgrade it under an older daemon."""
+    return open_database(config.database, partial(_without_daemon, config))
+
+
+@contextmanager
+def _without_daemon(config: Config) -> Iterator[None]:
+    """Hold the daemon's lock. On PostgreSQL there is none to show that no process is running."""
+    if config.settings.database.url:
+        raise ThreadkeepError(
+            "The database is from an older Threadkeep, which may still be using it. "
+            "Stop every gateway and worker, and start `threadkeep run`, which upgrades it."
+        )
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(config.home.lock_for("run"))
+        except ConfigError:
+            raise ThreadkeepError(
+                f"An older Threadkeep is running in {config.home.path}, so its database cannot be "
+                "upgraded. Restart the daemon with this release, or stop it."
+            ) from None
+        yield
 
 
 async def latest_first(database: Database) -> list[Lineage]:

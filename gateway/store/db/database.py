@@ -4,7 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    nullcontext,
+)
 from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
@@ -17,7 +22,7 @@ from agent.disk import require_room
 from agent.errors import ThreadkeepError
 from agent.redaction import redact
 from gateway.store.db import dialects
-from gateway.store.db.migrate import is_current, migrate
+from gateway.store.db.migrate import is_current, is_outdated, migrate
 from gateway.store.db.reader import ReadTransaction
 from gateway.store.db.receipts import Receipts
 
@@ -206,20 +211,27 @@ class Database:
 
 
 @asynccontextmanager
-async def open_database(location: Path | str) -> AsyncIterator[Database]:
-    """Open a SQLite file or a PostgreSQL URL, creating or migrating its tables if need be."""
+async def open_database(
+    location: Path | str, upgrading: Callable[[], AbstractContextManager[object]] = nullcontext
+) -> AsyncIterator[Database]:
+    """Open a SQLite file or a PostgreSQL URL, creating or migrating its tables if need be.
+
+    An upgrade of older tables runs inside `upgrading`, which may refuse it.
+    """
     database = Database(location)
     try:
         try:
             if not await database.read(is_current):
-                await database.write(migrate)
+                with upgrading() if await database.read(is_outdated) else nullcontext():
+                    await database.write(migrate)
         except DBAPIError as error:
             cause = redact(" ".join(str(error.orig).split()))
+            cause = cause if cause.endswith((".", "?")) else f"{cause}."
             if isinstance(location, Path):
                 cure = "Check its permissions and the free space, or use `threadkeep restore`."
             else:
                 cure = "Check `database.url` and the server."
-            raise ThreadkeepError(f"{database.name} cannot be opened: {cause}. {cure}") from error
+            raise ThreadkeepError(f"{database.name} cannot be opened: {cause} {cure}") from error
         database.retries_transient_errors = True
         yield database
     finally:

@@ -19,6 +19,11 @@ def is_current(sql: Connection) -> bool:
     return _read_revision(sql) == REVISION
 
 
+def is_outdated(sql: Connection) -> bool:
+    """Whether it holds the tables of an earlier release, which may still be using them."""
+    return "" < _read_revision(sql) < REVISION
+
+
 def _read_revision(sql: Connection) -> str:
     """The schema's revision, or "" if it is empty. A foreign or newer database is refused."""
     tables = inspect(sql).get_table_names()

@@ -2,7 +2,13 @@
 
 import sys
 
-from tests.support import execute
+import pytest
+
+from agent.errors import ThreadkeepError
+from gateway.cli.stored import open_beside_daemon
+from gateway.store.db import migrate
+from gateway.store.db.database import open_database
+from tests.support import configure, execute, free_port, query, threadkeep
 
 INTERRUPTED_TWICE = """
 import signal
@@ -23,3 +29,46 @@ except KeyboardInterrupt:
 async def test_a_second_ctrl_c_prints_no_traceback(home):
     ended = await execute(sys.executable, "-c", INTERRUPTED_TWICE)
     assert (ended.out, ended.err) == ("interrupted\n", "")
+
+
+@pytest.mark.parametrize("command", ["queue", "chat", "doctor"])
+async def test_no_command_upgrades_the_database_under_a_daemon(home, model, database, command):
+    configure(home, model)
+    query(home, "UPDATE alembic_version SET version_num = '0002'")
+    with home.lock_for("run"):
+        ran = await threadkeep(command)
+    assert ran.code and "Restart the daemon" in ran.out + ran.err
+    assert query(home, "SELECT * FROM alembic_version") == [("0002",)]
+
+
+async def test_a_command_upgrades_a_file_that_no_daemon_holds(database, home, monkeypatch):
+    upgrades = []
+    monkeypatch.setattr(migrate, "REVISION", "9999")
+    monkeypatch.setattr(migrate, "upgrade", upgrades.append)
+    async with open_beside_daemon(home.load()):
+        assert len(upgrades) == 1
+
+
+@pytest.mark.postgres
+async def test_a_command_creates_tables_on_postgresql_but_upgrades_none(
+    home, postgres, monkeypatch
+):
+    monkeypatch.setenv("THREADKEEP_DATABASE_URL", postgres.new_database())
+    async with open_beside_daemon(home.load()):
+        monkeypatch.setattr(migrate, "REVISION", "9999")
+    with pytest.raises(ThreadkeepError, match="Stop every gateway and worker"):
+        async with open_beside_daemon(home.load()):
+            pass
+
+
+@pytest.mark.postgres
+async def test_a_server_that_is_down_is_reported_in_whole_sentences():
+    with pytest.raises(ThreadkeepError, match=r"connections\? Check `database.url`"):
+        async with open_database(f"postgresql://127.0.0.1:{free_port()}/none"):
+            pass
+
+
+@pytest.mark.parametrize("command", ["queue", "pairing"])
+async def test_a_mistyped_home_is_not_created(tmp_path, command):
+    ran = await threadkeep(command, THREADKEEP_HOME=str(tmp_path / "typo"))
+    assert ran.code and "Check THREADKEEP_HOME" in ran.err and not (tmp_path / "typo").exists()
