@@ -46,6 +46,8 @@ def require_memory(size: int) -> None:
 def main() -> None:
     """Make the call. The arguments are the limits: bytes of memory, and seconds."""
     global _memory_limit
+    # A shutdown signals every process. The parent lets its turns finish, and kills us if need be.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _memory_limit = int(sys.argv[1])
     _limit_resources(_memory_limit)
     # The parent keeps the time. This is for a parent that cannot, and needs no interpreter lock.

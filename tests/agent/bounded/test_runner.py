@@ -49,6 +49,10 @@ async def test_a_process_gets_no_secrets_and_may_print(monkeypatch):
     assert "PYTHONPATH" in variables and not {"SOME_KEY", "HTTPS_PROXY"} & set(variables)
 
 
+async def test_a_process_leaves_stopping_to_its_parent():
+    assert await evaluate("(s := __import__('signal')).raise_signal(s.SIGTERM) or 'on'") == "on"
+
+
 async def test_a_refusal_keeps_its_words():
     with pytest.raises(ThreadkeepError, match=r"^No\.$"):
         await run("from agent.errors import ThreadkeepError; raise ThreadkeepError('No.')")
