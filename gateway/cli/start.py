@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
@@ -96,6 +97,8 @@ def _say(line: str) -> None:
 def run_chat() -> None:
     config = Home.find().load()
     start_logging(logging.ERROR)
+    if sys.platform != "win32":  # Suspended by Ctrl-Z, it could hold locks that the daemon needs.
+        signal.signal(signal.SIGTSTP, signal.SIG_IGN)
     with config.home.lock_for("chat"):
         asyncio.run(_chat(config))
 

@@ -6,8 +6,6 @@ from functools import partial
 from itertools import takewhile
 from zoneinfo import ZoneInfo
 
-from filelock import AsyncFileLock
-
 from agent.clock import Clock
 from gateway.commands.table import interrupts_turn
 from gateway.config.home import Config
@@ -17,6 +15,7 @@ from gateway.envelopes import InboxItem, Incoming, Post, command_name
 from gateway.inbox.handler import Handler
 from gateway.inbox.interrupts import Interrupts
 from gateway.inbox.long_turns import recording_progress
+from gateway.inbox.turn_lock import holding_turn_lock
 from gateway.media.to_message import to_message
 from gateway.runtime.lanes import Lanes
 from gateway.runtime.retries import GaveUp, attempt
@@ -116,7 +115,8 @@ class Dispatcher:
         while (backlog := await self._backlog(conversation_id)).items:
             try:
                 if backlog.shared:
-                    async with AsyncFileLock(self._config.home.turn_lock(conversation_id)):
+                    lock = self._config.home.turn_lock(conversation_id)
+                    async with holding_turn_lock(lock, self._database, backlog.items):
                         await self._take_next(await self._backlog(conversation_id))
                     continue
                 taken = await self._take_next(backlog)
