@@ -230,7 +230,7 @@ def _build_frontend(services: Services, turns: TurnQueue, *more_checks: Check) -
         turns,
         settings.limits.messages_per_hour,
     )
-    retrier = Retrier(database, clock, platforms, intake, turns)
+    retrier = Retrier(database, clock, services.gate, platforms, intake, turns)
     reminders = ReminderScheduler(database, clock, platforms, turns)
     chores = Chores(retrier, reminders, services.delivery)
     check_chats = partial(stuck_chats, database, platforms, settings.health.max_wait_seconds)

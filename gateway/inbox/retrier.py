@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from agent.clock import Clock
+from gateway.access.gate import Gate
 from gateway.inbox.intake import TurnQueue
 from gateway.platforms.base import Host, Platform
 from gateway.runtime.lanes import Lanes
-from gateway.runtime.retries import describe
+from gateway.runtime.retries import Refusal, describe
 from gateway.store import requeue, set_aside
 from gateway.store.db.database import Database
 from gateway.store.set_aside import Item
@@ -27,11 +28,13 @@ class Retrier:
         self,
         database: Database,
         clock: Clock,
+        gate: Gate,
         platforms: Mapping[str, Platform],
         host: Host,
         turns: TurnQueue,
     ) -> None:
         self._database = database
+        self._gate = gate
         self._platforms = platforms
         self._host = host
         self._turns = turns
@@ -44,6 +47,7 @@ class Retrier:
                 if update := await self._load_update(item_id):
                     self._replays.wake(update.chat.platform)
                 else:
+                    await self._require_access(item_id)
                     await requeue.put_back(self._database, item_id)
         if marked:
             await self._turns.resume()
@@ -51,6 +55,13 @@ class Retrier:
     async def cancel(self) -> None:
         """End the replays that are under way. Their updates stay marked."""
         await self._replays.cancel()
+
+    async def _require_access(self, item_id: int) -> None:
+        """Refuse a message that would not be let in now. Updates and reminders are checked later."""
+        item = await set_aside.load(self._database, item_id)
+        message = requeue.request_in(item) if item else None
+        if message and not await self._gate.admits(message):
+            raise Refusal("its sender is no longer allowed")
 
     async def _replay_marked(self, platform: str) -> None:
         for item_id in await set_aside.to_retry(self._database, [platform]):

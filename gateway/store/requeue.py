@@ -57,6 +57,12 @@ def refusals(sql: Connection, ids: Collection[int]) -> dict[int, str]:
     return found
 
 
+def request_in(item: Item) -> Incoming | None:
+    """The message that a retry would let in. A command is none: only a begun /erase goes on."""
+    message = read_message(item.payload["message"]) if item.queue == "inbox" else None
+    return message if message and not _command_in(message) else None
+
+
 def _put_back_message(sql: Connection, item: Item, key: str) -> None:
     message = replace(_readable(read_message(item.payload["message"])), chat=item.chat, key=key)
     if _is_stale_command(sql, message):

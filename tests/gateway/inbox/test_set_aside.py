@@ -135,6 +135,28 @@ async def test_a_command_is_not_retried_on_a_chat_that_has_moved_on(
         assert "send it again" in reason
 
 
+async def test_a_message_is_retried_only_while_its_sender_is_allowed(
+    telegram, running, monkeypatch
+):
+    async def retry(gateway):
+        await set_aside.ask_for_retry(gateway.services.database, [1])
+        await gateway.frontend.chores.poll()
+        await gateway.intake.idle()
+        return [entry.reason for entry in await set_aside.entries(gateway.services.database)]
+
+    async with running() as gateway:
+        with monkeypatch.context() as patch:
+            patch.setattr(rows, "add", failing_on("poison", ValueError(), rows.add))
+            await telegram.ask("poison")
+            await gateway.intake.idle()
+    async with running(access={"telegram": {"allowed_users": []}}) as gateway:
+        assert await retry(gateway) == ["its sender is no longer allowed"]
+    assert len(telegram.sent) == 1
+    async with running() as gateway:
+        assert await retry(gateway) == []
+        await until(lambda: telegram.sent[-1]["text"] == "re: poison")
+
+
 async def test_rows_that_cannot_be_read_block_neither_inbox_nor_outbox(home, model):
     async with open_desk(configure(home, model)) as desk:
         await inbox.accept(database_of(desk), said("lost"))
