@@ -281,11 +281,22 @@ def queue_retry(ids: ItemIds = None, every: Every = False) -> None:
 
 
 @queue.command("drop")
-def queue_drop(ids: ItemIds = None, every: Every = False) -> None:
+def queue_drop(
+    ids: ItemIds = None,
+    every: Every = False,
+    platform: Annotated[
+        str | None, typer.Option(help="Instead, all that waits for this removed platform.")
+    ] = None,
+) -> None:
     """Delete set-aside items for good."""
-    from gateway.cli.queue import drop
+    from gateway.cli.queue import drop, drop_platform
 
-    drop(ids or [], every)
+    if not platform:
+        drop(ids or [], every)
+    elif ids or every:
+        raise typer.BadParameter("Give --platform without numbers or --all.")
+    else:
+        drop_platform(platform)
 
 
 @config.command("get")

@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 from agent.errors import ThreadkeepError
 from gateway.cli.stored import with_database
 from gateway.config.home import Config
-from gateway.envelopes import Chat
+from gateway.envelopes import CONSOLE, Chat
 from gateway.models.describe import pluralise
 from gateway.platforms.console import strip_control
-from gateway.store import requeue, set_aside, waits
+from gateway.store import requeue, retiring, set_aside, waits
 from gateway.store.db.database import Database
 from gateway.store.set_aside import Entry
 from gateway.store.waits import Wait
@@ -23,16 +23,30 @@ def show() -> None:
     async def read_lines(config: Config, database: Database) -> list[str]:
         zone = ZoneInfo(config.settings.chat.timezone)
         now = time.time()
-        waiting = [_describe_wait(wait, now) for wait in await waits.in_queues(database, now)]
+        found = await waits.in_queues(database, now)
+        waiting = [_describe_wait(wait, now) for wait in found]
+        unserved = {wait.chat.platform for wait in found} - _served(config)
         aside = [_describe_entry(entry, zone) for entry in await set_aside.entries(database)]
         return [
             "Waiting:" if waiting else "Nothing is waiting.",
             *waiting,
+            *map(_describe_unserved, sorted(unserved)),
             "Set aside:" if aside else "Nothing is set aside.",
             *aside,
         ]
 
     print(strip_control("\n".join(with_database(read_lines))))
+
+
+def _served(config: Config) -> set[str]:
+    return {CONSOLE, *config.settings.platforms}
+
+
+def _describe_unserved(platform: str) -> str:
+    return (
+        f"The settings have no token for {platform}. "
+        f"Set one, or use `threadkeep queue drop --platform {platform}`."
+    )
 
 
 def _describe_wait(wait: Wait, now: float) -> str:
@@ -72,6 +86,19 @@ def drop(ids: Sequence[int], every: bool) -> None:
         chosen = await _choose(database, ids, every)
         await set_aside.drop(database, chosen)
         return len(chosen)
+
+    print(f"Dropped {pluralise(with_database(delete), 'item')}.")
+
+
+def drop_platform(platform: str) -> None:
+    """Delete what waits for a platform that has been removed from the settings."""
+
+    async def delete(config: Config, database: Database) -> int:
+        if platform in _served(config):
+            raise ThreadkeepError(f"{platform} is still served, so what waits for it is kept.")
+        if dropped := await retiring.drop_waiting(database, platform):
+            return dropped
+        raise ThreadkeepError(f"Nothing waits for {platform}. See `threadkeep queue`.")
 
     print(f"Dropped {pluralise(with_database(delete), 'item')}.")
 

@@ -10,9 +10,10 @@ from agent.providers.reply_limits import SizeLimit
 from gateway.envelopes import Attachment, Chat, Incoming, Post
 from gateway.platforms.base import Part, TryLater, Undeliverable
 from gateway.runtime.retries import GaveUp
-from gateway.store import inbox, outbox, reminders, rows, set_aside
+from gateway.store import inbox, outbox, reminders, rows, set_aside, waits
 from gateway.store.db import schema
 from gateway.store.reminders import Reminder
+from tests.fakes.discord import TOKEN as DISCORD_TOKEN
 from tests.fakes.models import Fail
 from tests.fakes.server import until
 from tests.support import Desk, configure, open_desk, threadkeep
@@ -369,6 +370,19 @@ async def test_one_chat_can_push_out_only_its_own_items(home, model, monkeypatch
     async with open_desk(configure(home, model)) as desk:
         await database_of(desk).write(fill)
         assert [reason for _, reason in await aside(desk)] == ["b0", "a3", "a4"]
+
+
+async def test_what_waits_for_a_removed_platform_can_be_dropped(home, database):
+    for chat in (Chat("discord", "1"), CHAT):
+        await outbox.post(database, chat, [Post("reply")])
+    message = Incoming(Chat("discord", "1"), "key", "1", "Ada", "hello", 0)
+    item = await inbox.accept(database, message)
+    await reminders.add(database, item.conversation_id, Reminder(message, 0, "UTC"))
+    assert "queue drop --platform discord" in (await threadkeep("queue")).out
+    drop = ("queue", "drop", "--platform", "discord")
+    assert "still served" in (await threadkeep(*drop, DISCORD_BOT_TOKEN=DISCORD_TOKEN)).err
+    assert "Dropped 3 items" in (await threadkeep(*drop)).out
+    assert {wait.chat.platform for wait in await waits.in_queues(database, 1e10)} == {"console"}
 
 
 async def test_the_command_line_lists_retries_and_drops(home, model, monkeypatch):
