@@ -57,7 +57,7 @@ class Retrier:
         await self._replays.cancel()
 
     async def _require_access(self, item_id: int) -> None:
-        """Refuse a message that would not be let in now. Updates and reminders are checked later."""
+        """Refuse a message that the gate would not admit. Updates and reminders meet it later."""
         item = await set_aside.load(self._database, item_id)
         message = requeue.request_in(item) if item else None
         if message and not await self._gate.admits(message):
