@@ -16,6 +16,7 @@ from gateway.config.home import Config, Home
 from gateway.models.describe import pluralise
 from gateway.platforms import build_adapters
 from gateway.runtime.logs import start_logging
+from gateway.store import workers
 from gateway.store.db.copying import find_damage
 from gateway.store.search.repair import IndexRepair
 from gateway.tools.shared import NO_SANDBOX, open_shared_tools
@@ -50,6 +51,8 @@ async def _check_parts(config: Config, checklist: Checklist) -> None:
     database_works = await checklist.check("Database", _check_database(config))
     if database_works and (config.settings.database.url or config.home.database.exists()):
         await checklist.check("Search index", _check_index(config))
+    if database_works and config.settings.database.url:
+        await _check_workers(config, checklist)
     async with open_shared_tools(config, lambda line: None) as shared:
         if config.home.path.exists():
             works = await shared.sandbox()
@@ -87,3 +90,12 @@ async def _check_index(config: Config) -> str:
     async with open_beside_daemon(config) as database:
         was_sound = await IndexRepair(database, REAL_TIME).check()
     return "sound" if was_sound else "was damaged, and has been rebuilt"
+
+
+async def _check_workers(config: Config, checklist: Checklist) -> None:
+    async with open_beside_daemon(config) as database:
+        census = await workers.census(database, config.settings.worker.dead_after_seconds)
+    if census.reports:
+        checklist.confirm("Workers", f"{len(census.reports)} running")
+    else:
+        checklist.warn("Workers", "none is running, so nobody answers. Start `threadkeep worker`.")

@@ -6,6 +6,8 @@ import socket
 import pytest
 
 from agent.providers.embedded import FALLBACK_MODEL
+from gateway.store import workers
+from gateway.store.db.database import open_database
 from tests.fakes.models import KEY, SUMMARY, Fail, call, echo
 from tests.scenarios.test_codex_app_server import SETTINGS as CODEX_SETTINGS
 from tests.support import ROUTES, configure, threadkeep
@@ -141,3 +143,13 @@ async def test_the_embedded_model_is_tried_like_any_other(home):
     home.config_file.write_text(f"model: {{provider: local, default: {FALLBACK_MODEL}}}")
     code, lines = await examine()
     assert code == 0 and "✓ Reply" in lines and "nothing" in lines["✓ Price"], lines
+
+
+@pytest.mark.postgres
+async def test_it_warns_while_no_worker_is_running(home, capable, postgres):
+    config = configure(home, capable, database={"url": postgres.new_database()})
+    code, lines = await examine()
+    assert code == 0 and "threadkeep worker" in lines["! Workers"]
+    async with open_database(config.database) as database:
+        await workers.register(database)
+    assert (await examine())[1]["✓ Workers"] == "1 running"
