@@ -10,6 +10,7 @@ from functools import partial
 
 from agent.clock import Clock
 from agent.errors import ThreadkeepError
+from agent.providers.errors import OUTAGES, ProviderError
 from gateway.access.gate import Gate
 from gateway.commands.runner import CommandRunner
 from gateway.commands.table import is_interruptible
@@ -32,6 +33,7 @@ from gateway.store.standing import ChatChoices
 log = logging.getLogger(__name__)
 
 _SUSPECT_ATTEMPTS = 4
+_KEPT = "\nYour message is kept, and /retry asks again."
 _REFUSED = "the model fails on it, though it answers other requests"
 
 
@@ -121,7 +123,9 @@ class Handler:
             cause = GaveUp("it could not be answered", item.attempts + 1)
             await self.give_up(item, cause, str(error), is_the_cause=False)
         else:
-            await self._abandon(item, "it failed", Post(f"⚠️ {error}"))
+            is_outage = isinstance(error, ProviderError) and error.kind in OUTAGES
+            is_kept = is_outage and command_name(item.message.text) in (None, "retry")
+            await self._abandon(item, "it failed", Post(f"⚠️ {error}{_KEPT if is_kept else ''}"))
 
     async def give_up(
         self, item: InboxItem, cause: GaveUp, detail: str = "", is_the_cause: bool = True

@@ -229,3 +229,12 @@ async def test_overheard_talk_that_is_cut_short_every_time_is_set_aside_alone(
         [(_, reason)] = await aside(desk)
     assert "restarted several times" in reason and desk.sent == ["re: next"]
     assert "small talk" in model.turns[0].text
+
+
+async def test_the_notice_of_an_outage_says_how_to_ask_again(home, model):
+    usual, model.otherwise = model.otherwise, Fail(503)
+    async with open_desk(configure(home, model)) as desk:
+        for text in ("hello", "/retry"):
+            assert (await desk.ask(text)).endswith("is kept, and /retry asks again.")
+        model.otherwise = usual
+        assert await desk.ask("/retry") == "re: hello"
