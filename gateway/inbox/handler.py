@@ -75,9 +75,9 @@ class Handler:
                 outcome = await self._attempt(item, choices)
         except GaveUp as cause:
             await self.give_up(item, cause)
-        else:
-            STREAKS.note_done("inbox")
         finally:
+            if outcome == "done":
+                STREAKS.note_done("inbox")
             metrics.TURNS.labels(outcome).inc()
             metrics.TURN_SECONDS.labels(outcome).inc(time.monotonic() - start)
 

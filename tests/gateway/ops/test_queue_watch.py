@@ -11,7 +11,7 @@ import pytest
 from gateway.platforms.base import Undeliverable
 from gateway.store import approvals
 from gateway.store.db import batches
-from tests.fakes.models import Say, call
+from tests.fakes.models import Fail, Say, call
 from tests.fakes.server import until
 from tests.gateway.inbox.test_set_aside import failing_on
 from tests.support import Desk, configure, open_desk, query
@@ -103,4 +103,14 @@ async def test_one_person_cannot_have_a_queue_named_and_a_quiet_one_clears(
         assert list(await problems(desk)) == ["queue inbox"]
         later = SimpleNamespace(monotonic=lambda: time.monotonic() + 901)
         monkeypatch.setattr("gateway.runtime.streaks.time", later)
+        assert await problems(desk) == {}
+
+
+async def test_a_turn_that_fails_with_words_for_its_chat_is_no_item_done(home, model):
+    async with open_desk(configure(home, model)) as desk:
+        model.script = [Fail(401)] * 3
+        for each in "123":
+            await desk.ask("Do the report.", each, sender=each, scheduled="task")
+        assert "queue inbox" in await problems(desk)
+        await desk.ask("hello")
         assert await problems(desk) == {}
