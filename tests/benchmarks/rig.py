@@ -11,6 +11,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from agent.tokens import IMAGE_TOKENS
 from tests.fakes.server import Server, until
 from tests.fakes.telegram import BOT, TOKEN, FakeTelegram
 from tests.support import COMMAND, prose
@@ -76,11 +77,8 @@ class Model(Server):
             if "the notes alone" in raw[-20_000:]
             else f"{prose(20)} answer{asked[-1]}end"
         )
-        usage = {
-            "prompt_tokens": len(raw) // 4,
-            "completion_tokens": 25,
-            "total_tokens": len(raw) // 4 + 25,
-        }
+        tokens = len(re.sub(r'"data:image/[^"]*', "x" * 4 * IMAGE_TOKENS, raw)) // 4
+        usage = {"prompt_tokens": tokens, "completion_tokens": 25, "total_tokens": tokens + 25}
         about = {"id": "1", "created": 1, "model": "fake-model", "usage": usage}
         said = {"role": "assistant", "content": text}
         await asyncio.sleep(self.delay)
