@@ -122,7 +122,8 @@ class StoredTranscript:
         self.charges = PendingCharges(store.caps)
         self._posts: list[tuple[Chat, Post]] = []
         self._riders: list[Callable[[Compacted], Change[Any]]] = []
-        self._unindexed: list[int] = []  # Long messages whose rest may not be searchable yet.
+        self._long_messages = 0  # How many it has stored whose rest is indexed later.
+        self._searchable: int | None = None  # That count when no rest was last left.
         self._store = store
         self._database = store.database
         self._clock = store.clock
@@ -161,9 +162,9 @@ class StoredTranscript:
                 outbox.add(sql, chat, [post])
             return change(sql)
 
-        unindexed = len(self._unindexed)
+        long_messages = self._long_messages
         result = await self._store.index.despite_damage(lambda: self._database.write(transaction))
-        if len(self._unindexed) > unindexed:
+        if self._long_messages > long_messages:
             self._store.index.resume()
         return result
 
@@ -217,7 +218,7 @@ class StoredTranscript:
         stored = [rows.add(sql, self.session.id, m, self._clock.now()) for m in messages]
         for message in stored:
             if index.add(sql, self.session.conversation_id, message):
-                self._unindexed.append(message["id"])
+                self._long_messages += 1
         return stored
 
     @_shielded
@@ -417,10 +418,11 @@ class StoredTranscript:
         )
 
     async def search(self, query: SearchQuery) -> SearchResult:
-        while self._unindexed:
-            finish = partial(remainders.finish, self._database, self._unindexed.pop())
-            await self._store.index.despite_damage(finish)
         conversation_id = self.session.conversation_id
+        if self._searchable != (long_messages := self._long_messages):
+            finish = partial(remainders.finish_for, self._database, conversation_id)
+            await self._store.index.despite_damage(finish)
+            self._searchable = long_messages
         return await self._store.index.despite_damage(
             lambda: retrieval.search(self._database, conversation_id, self.lineage_id, query)
         )

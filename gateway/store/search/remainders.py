@@ -27,6 +27,12 @@ async def finish_all(database: Database) -> None:
         await finish(database, message_id)
 
 
+async def finish_for(database: Database, conversation_id: int) -> None:
+    """Make all of one conversation searchable now."""
+    for message_id in await database.read(partial(_find_pending_in, conversation_id)):
+        await finish(database, message_id)
+
+
 async def finish(database: Database, message_id: int) -> None:
     """Index the rest of a message. Other writes get their turn between batches."""
     text = await database.read_in_thread(partial(_load_text, message_id))
@@ -47,6 +53,14 @@ def drop(sql: Connection, wanted: ColumnElement[bool]) -> bool:
 
 def _find_pending(sql: Connection) -> list[int]:
     return [int(name.removeprefix(index.REMAINDER)) for name in sql.scalars(_PENDING)]
+
+
+def _find_pending_in(conversation_id: int, sql: Connection) -> list[int]:
+    return [
+        message_id
+        for message_id in _find_pending(sql)
+        if sql.scalar(_CONVERSATION.where(messages.c.id == message_id)) == conversation_id
+    ]
 
 
 def _load_text(message_id: int, sql: Connection) -> str:

@@ -48,10 +48,15 @@ def tries(chance, protocol, text, calls=()):
 
 
 def play(steps):
-    """A script that goes on to its next step once a request shows that the last has arrived."""
+    """A script that goes on to its next step once a request shows that the last has arrived.
+
+    A server that has cut every try of a reply cuts the probe that follows too.
+    """
     sizes = []
 
     def answer(seen):
+        if "Say OK." in seen.text:
+            return Say("OK", cut_at=0.5)
         if len(seen.blocks) not in sizes:
             sizes.append(len(seen.blocks))
         return steps[len(sizes) - 1].pop(0)

@@ -44,6 +44,11 @@ async def test_its_own_chat_finds_its_end_at_once(reopen, killed):
     assert await found(transcript, "zebra") == await found(transcript, "aardvark") == 1
 
 
+async def test_a_search_right_after_a_restart_finds_its_end_too(reopen, killed):
+    await (await reopen()).append(user(LONG))
+    assert await found(await reopen(), "zebra") == 1
+
+
 async def test_the_rest_is_indexed_once_after_a_restart(home, database, clock, reopen, killed):
     await (await reopen()).append(user(LONG), user("a later message"))
     killed.undo()
