@@ -8,7 +8,7 @@ from agent.events import TextDelta
 from agent.messages import Json, Message, ToolCall, arguments_of, calls_of
 from agent.prompt_caching import apply_anthropic_cache_control
 from agent.providers.anthropic_reply import THINKING_TYPES, ReplyBuilder
-from agent.providers.body import finish_body
+from agent.providers.body import build_body, finish_body
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import ErrorKind, ProviderError
 from agent.providers.http import cut_short_error, post_stream
@@ -33,7 +33,7 @@ _MIN_BUDGET = 1_024
 
 async def stream(endpoint: Endpoint, request: Request) -> Stream:
     """Send the request, and yield its text as it comes and then the whole reply."""
-    body = request_body(endpoint, request)
+    body = await build_body(request_body, endpoint, request)
     builder = ReplyBuilder()
     headers = _BINDING_BETA if "block_binding" in body.get("thinking", {}) else {}
     async with post_stream(endpoint, "/messages", body, headers) as events:

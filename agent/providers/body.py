@@ -1,11 +1,23 @@
-"""The last steps of building a request's body, which the wire protocols share."""
+"""The steps of building a request's body that the wire protocols share."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from agent.messages import Json
 from agent.providers.endpoint import Endpoint
 from agent.providers.wire import Request
+
+_MAX_INLINE_MESSAGES = 1_000
+
+
+async def build_body(
+    build: Callable[[Endpoint, Request], Json], endpoint: Endpoint, request: Request
+) -> Json:
+    """Build the body, in a thread if so many messages would hold up the event loop."""
+    if len(request.messages) <= _MAX_INLINE_MESSAGES:
+        return build(endpoint, request)
+    return await asyncio.to_thread(build, endpoint, request)
 
 
 def finish_body(body: Json, endpoint: Endpoint, request: Request) -> Json:

@@ -8,7 +8,7 @@ from itertools import chain, groupby
 from agent.events import TextDelta
 from agent.messages import Json, Message, calls_of
 from agent.prompt_caching import apply_anthropic_cache_control, cache_marker
-from agent.providers.body import finish_body
+from agent.providers.body import build_body, finish_body
 from agent.providers.chat_reply import ReplyBuilder
 from agent.providers.endpoint import Endpoint
 from agent.providers.errors import classify
@@ -25,9 +25,8 @@ _PLAIN_KEYS = {"role", "content", "id", "origin", "at", "speaker", "sender", "he
 async def stream(endpoint: Endpoint, request: Request) -> Stream:
     """Send the request, and yield its text as it comes and then the whole reply."""
     builder = ReplyBuilder()
-    async with post_stream(
-        endpoint, "/chat/completions", request_body(endpoint, request)
-    ) as events:
+    body = await build_body(request_body, endpoint, request)
+    async with post_stream(endpoint, "/chat/completions", body) as events:
         async for event in events:
             if text := builder.add(event):
                 yield TextDelta(text)

@@ -2,7 +2,7 @@
 
 from agent.events import TextDelta
 from agent.messages import Json, Message, calls_of, tool_call
-from agent.providers.body import finish_body
+from agent.providers.body import build_body, finish_body
 from agent.providers.endpoint import Endpoint
 from agent.providers.http import cut_short_error, post_stream
 from agent.providers.reply_limits import SizeLimit
@@ -30,9 +30,8 @@ async def stream(endpoint: Endpoint, request: Request) -> Stream:
     size = SizeLimit()
     reply = None
     headers = {"session-id": request.session} if endpoint.login and request.session else {}
-    async with post_stream(
-        endpoint, "/responses", request_body(endpoint, request), headers
-    ) as events:
+    body = await build_body(request_body, endpoint, request)
+    async with post_stream(endpoint, "/responses", body, headers) as events:
         async for event in events:
             size.add(len(str(event.get("delta", ""))))
             match event.get("type") or event.get("object"):

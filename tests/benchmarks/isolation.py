@@ -22,9 +22,7 @@ from tests.fakes.server import until
 CAP_MEGABYTES = 1_024
 MAX_DELAY = 0.25
 PAUSE = 0.03  # Between the bystander's exchanges.
-SESSION_EXCHANGES = (
-    200  # The bystander then starts afresh, or its own compaction would be measured.
-)
+SESSION_EXCHANGES = 200  # Then the bystander starts afresh, so it has no compaction of its own.
 SCENE_TIMEOUT = 300
 CONTEXT_MESSAGES = 11_000
 

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, delete, select
 
 from agent.messages import full_text
 from gateway.store import rows
+from gateway.store.db import batches
 from gateway.store.db.database import Database
 from gateway.store.db.schema import cursors, messages, sessions
 from gateway.store.search import index
@@ -36,8 +37,7 @@ async def finish_for(database: Database, conversation_id: int) -> None:
 async def finish(database: Database, message_id: int) -> None:
     """Index the rest of a message. Other writes get their turn between batches."""
     text = await database.read_in_thread(partial(_load_text, message_id))
-    while await database.write(partial(_next_batch, message_id, text)):
-        pass
+    await batches.write_until_done(database, partial(_next_batch, message_id, text))
 
 
 def drop(sql: Connection, wanted: ColumnElement[bool]) -> bool:
