@@ -12,8 +12,10 @@ run: $(VENV)/.core
 	@if $(BIN)/python -m gateway.cli.needs_local; then $(MAKE) --silent $(VENV)/.local; fi
 	@$(BIN)/threadkeep
 
+# Many tests start the command. Where Python may write no bytecode, each would compile it anew.
 test: $(VENV)/.test $(VOCABULARY)
-	$(BIN)/pytest --numprocesses auto
+	@$(BIN)/python -m compileall -q agent gateway tests
+	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 test-embedded: $(VENV)/.test $(VENV)/.local
 	$(BIN)/pytest -m embedded
