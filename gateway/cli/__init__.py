@@ -1,5 +1,7 @@
 """The `threadkeep` command. Each subcommand imports what it needs, so that all start quickly."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -324,6 +326,7 @@ def config_set(
 def main() -> None:
     # httpx would load its own command line, which takes 5 MB and slows every start.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    atexit.register(gc.freeze)  # Python's last collection would take a fifth of a short command.
     try:
         app()
     except ThreadkeepError as error:
