@@ -31,7 +31,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return (os.cpu_count() or 1) + 1  # One of them is usually waiting for the disk.
+
+
 def pytest_collection_finish():
+    gc.set_threshold(10_000)
     gc.freeze()  # The tests and all they import stay, so no collection need visit them.
 
 

@@ -1,5 +1,6 @@
 """Forty recorded runs of coding agents, replayed through the compressor."""
 
+import functools
 import shutil
 
 import pytest
@@ -10,6 +11,7 @@ from agent.tokens import TOKENIZER, Tokenizer, estimate_tokens_rough
 from agent.tools.registry import Tool
 from tests.benchmarks.common import agent_runs
 from tests.fakes.specs import DATA
+from tests.fakes.tokens import count_with_tiktoken
 from tests.missing_data import VOCABULARY, needs_data
 from tests.support import agent_for, drafted
 
@@ -33,12 +35,11 @@ async def test_no_request_is_refused(
     """The server counts with o200k. We do too, or make do with the rough estimate."""
     shutil.copytree(DATA / "tiktoken", tmp_path / "tiktoken")
     tokenizer = Tokenizer()
-    count, counted = await tokenizer.counter(), {}
-    assert count is not estimate_tokens_rough
     if exact:
+        assert await tokenizer.counter() is not estimate_tokens_rough
         monkeypatch.setattr(TOKENIZER, "counter", tokenizer.counter)
     model.window = window
-    model.count = lambda text: counted.get(text) or counted.setdefault(text, count(text))
+    model.count = functools.cache(count_with_tiktoken)
 
     compactions = []
     for run in agent_runs(DATA):

@@ -10,6 +10,7 @@ import pytest
 from agent.tokens import estimate_tokens_rough
 from agent.tools.registry import ToolResult, tool
 from tests.fakes.models import call
+from tests.fakes.tokens import count_with_tiktoken
 from tests.support import agent_for, configure, converse, exchanges, open_desk
 
 WINDOW = 12_000
@@ -49,14 +50,14 @@ LINES = {
 def generate(model, real_tokenizer):
     """Have the server count with o200k, and give a source of text that is measured by it."""
     model.window = WINDOW
-    model.count = functools.cache(real_tokenizer)
+    model.count = functools.cache(count_with_tiktoken)
 
     def text(kind, tokens, seed):
         rng = random.Random(seed)
         lines = []
         while tokens > 0:
             lines.append(LINES[kind](rng))
-            tokens -= real_tokenizer(lines[-1] + "\n")
+            tokens -= count_with_tiktoken(lines[-1] + "\n")
         return "\n".join(lines)
 
     return text

@@ -43,7 +43,7 @@ def read(body, headers):
     blocks += [_block("system", part) for part in _parts(body.get("system", []))]
     previous = None
     for role, parts in turns:
-        before = _digest(blocks)
+        earlier = len(blocks)
         for part in parts:
             if part["type"] != "thinking":
                 blocks.append(_block(role, part))
@@ -51,7 +51,7 @@ def read(body, headers):
             require("cache_control" not in part, "cache_control cannot be set on thinking")
             history, _, follows = part.get("signature", "").partition(".")
             require(follows, "Invalid `signature` in `thinking` block")
-            intact = history == before and previous in (None, follows)
+            intact = history == _digest(blocks[:earlier]) and previous in (None, follows)
             dropping = binding == {"prefix_mismatch_behavior": "drop_block"}
             require(intact or dropping, "thinking block is bound to a different conversation")
             previous = history
