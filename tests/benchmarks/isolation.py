@@ -10,7 +10,6 @@ import statistics
 import time
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from gateway.envelopes import Chat
 from tests.benchmarks import awkward_inputs, rig
@@ -48,20 +47,10 @@ class Outcome:
         )
 
 
-def total_megabytes(pid):
-    """The resident memory of a process and its descendants."""
-    try:
-        tasks = Path(f"/proc/{pid}/task").glob("*/children")
-        children = [int(child) for task in tasks for child in task.read_text().split()]
-        return rig.megabytes(pid) + sum(map(total_megabytes, children))
-    except (OSError, TypeError):  # It has just ended.
-        return 0
-
-
 async def watch_memory(pid, outcome):
     """Note the peak, and kill the daemon beyond the cap, as a control group would."""
     while outcome.peak <= CAP_MEGABYTES:
-        outcome.peak = max(outcome.peak, total_megabytes(pid))
+        outcome.peak = max(outcome.peak, rig.total_megabytes(pid))
         await asyncio.sleep(0.01)
     os.killpg(pid, signal.SIGKILL)
 
@@ -96,14 +85,14 @@ async def daemon(home, window=rig.WINDOW):
 @asynccontextmanager
 async def watching(telegram, pid, linger=0.2):
     """Have the bystander chat during the block, and `linger` seconds more for background work."""
-    outcome = Outcome(before=total_megabytes(pid))
+    outcome = Outcome(before=rig.total_megabytes(pid))
     beside = asyncio.gather(watch_memory(pid, outcome), chat_on(telegram, outcome))
     start = time.monotonic()
     try:
         yield outcome
         outcome.seconds = time.monotonic() - start
         await asyncio.sleep(linger)
-        outcome.after = total_megabytes(pid)
+        outcome.after = rig.total_megabytes(pid)
     finally:
         beside.cancel()
         with suppress(asyncio.CancelledError):

@@ -1,9 +1,11 @@
 """Awkward Markdown: how the time to split it grows, and how long that holds up the event loop."""
 
 import asyncio
+import gc
 import random
 import time
 
+from gateway.runtime import threads
 from tests.awkward_markdown import SHAPES, platforms, random_shape
 from tests.benchmarks.common import Figure
 
@@ -21,6 +23,7 @@ def cpu_seconds(platform, text):
 
 async def split_in_thread(platform, text):
     """Return the CPU time of the split, and the most that passed between two turns of the loop."""
+    gc.collect()  # What the last case has left.
     splitting = asyncio.create_task(asyncio.to_thread(cpu_seconds, platform, text))
     stall = 0
     while not splitting.done():
@@ -31,11 +34,14 @@ async def split_in_thread(platform, text):
 
 
 async def run(data):
+    threads.share_fairly()
     chance = random.Random(0)
     shapes = SHAPES | dict(random_shape(chance) for _ in range(RANDOM_SHAPES))
     small, slowest, growths, stalls = [], [], [], []
     for platform in platforms():
         platform.split("*Imports* are not timed.", markdown=True)
+        gc.collect()
+        gc.freeze()  # As the daemon does once it has started.
         for name, shape in shapes.items():
             case = f"{name}, {platform.name}"
             seconds = {}

@@ -12,7 +12,16 @@ from pathlib import Path
 from statistics import median
 
 from tests.benchmarks.common import Figure, scratch_home
-from tests.benchmarks.rig import USERS, WINDOW, cpu_seconds, megabytes, started, threadkeep, write
+from tests.benchmarks.rig import (
+    USERS,
+    WINDOW,
+    cpu_seconds,
+    megabytes,
+    started,
+    threadkeep,
+    total_megabytes,
+    write,
+)
 from tests.fakes import discord as fake_discord
 from tests.fakes.server import until
 from tests.fakes.telegram import TOKEN
@@ -123,7 +132,7 @@ async def our_memory():
             await telegram.seconds_for(number, tokens=900)
             await asyncio.sleep(0.05)
         assert "session:compress" in (home.path / "output.log").read_text()
-        return f"{both:.0f} MB and {megabytes(pid):.0f} MB"
+        return f"{both:.0f} MB and {total_megabytes(pid):.0f} MB"
 
 
 MEASURES = {

@@ -156,3 +156,13 @@ def status(pid, name):
 
 def megabytes(pid):
     return status(pid, "VmRSS") / 1_024
+
+
+def total_megabytes(pid):
+    """The resident memory of a process and its descendants."""
+    try:
+        tasks = Path(f"/proc/{pid}/task").glob("*/children")
+        children = [int(child) for task in tasks for child in task.read_text().split()]
+        return megabytes(pid) + sum(map(total_megabytes, children))
+    except (OSError, TypeError):  # It has just ended.
+        return 0
