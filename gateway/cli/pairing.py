@@ -13,7 +13,7 @@ from gateway.store.effects import Effect
 
 def show() -> None:
     """Print who is waiting and who is paired."""
-    print(with_database(lambda _, database: pairing.list_people(database, REAL_TIME.now())))
+    print(with_database(lambda _, db: pairing.list_people(db, REAL_TIME.now()), create=True))
 
 
 def approve(code: str) -> None:
@@ -32,4 +32,4 @@ def _commit(prepare: Callable[[Database], Awaitable[Effect]]) -> None:
         await effects.commit(database, effect.changes)
         return effect.reply
 
-    print(with_database(commit))
+    print(with_database(commit, create=True))

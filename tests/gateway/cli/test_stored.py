@@ -68,7 +68,13 @@ async def test_a_server_that_is_down_is_reported_in_whole_sentences():
             pass
 
 
-@pytest.mark.parametrize("command", ["queue", "pairing"])
-async def test_a_mistyped_home_is_not_created(tmp_path, command):
-    ran = await threadkeep(command, THREADKEEP_HOME=str(tmp_path / "typo"))
+async def test_pairing_works_before_there_is_a_database(home):
+    listed = await threadkeep("pairing")
+    assert (listed.code, listed.err) == (0, "")
+    home.database.unlink()
+    assert "expired" in (await threadkeep("pairing", "approve", "ABCD")).err
+
+
+async def test_a_mistyped_home_is_not_created(tmp_path):
+    ran = await threadkeep("queue", THREADKEEP_HOME=str(tmp_path / "typo"))
     assert ran.code and "Check THREADKEEP_HOME" in ran.err and not (tmp_path / "typo").exists()
