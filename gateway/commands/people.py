@@ -9,7 +9,7 @@ from gateway.access import pairing
 from gateway.commands.invocation import Invocation
 from gateway.config.home import Config, Home
 from gateway.delivery.sender import Delivery
-from gateway.store import chats, people
+from gateway.store import chats, erasure, people
 from gateway.store.db.database import Database
 from gateway.store.effects import Effect, deferred
 from gateway.store.search.repair import IndexRepair
@@ -74,6 +74,8 @@ async def link(
         return _NO_LINK
     if first.chat.platform == message.chat.platform:
         return "Send that code from the other platform."
+    if await erasure.is_unfinished(database, invocation.conversation.id):
+        return erasure.UNFINISHED  # Once absorbed, nothing would lead to what is left.
     await invocation.conversation.leave()
     redeeming = deferred(people.redeem, "link", typed, now).or_raise(_NO_LINK)
     return Effect(None, [redeeming, deferred(people.link, first, message)])

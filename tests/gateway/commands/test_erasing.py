@@ -247,6 +247,21 @@ async def test_one_that_was_given_up_hides_the_history_and_the_next_finishes_it(
         assert "Nothing has been said" in await desk.ask("/export")
 
 
+async def test_a_link_is_refused_until_it_is_finished(home, config, monkeypatch):
+    elsewhere = Incoming(Chat("telegram", "1"), "key", "1", "Ada", "", 0)
+    async with open_desk(config) as desk:
+        await desk.ask(f"my word is {SECRET}")
+        with monkeypatch.context() as patch:
+            patch.setattr(erasure, "carry_out", None)
+            await desk.ask(await ask_to_erase(desk))
+        database = desk.gateway.services.database
+        code = await people.issue(database, "link", elsewhere, desk.clock.now(), 600)
+        assert await desk.ask(f"/link {code}") == erasure.UNFINISHED
+        assert "Erased" in await desk.ask(await ask_to_erase(desk))
+        assert traces(home) == []
+        assert "Linked" in await desk.ask(f"/link {code}")
+
+
 async def test_one_that_was_given_up_is_finished_by_a_retry_after_its_code_has_expired(
     home, config, monkeypatch
 ):
