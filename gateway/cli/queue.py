@@ -1,13 +1,17 @@
 """`threadkeep queue`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from datetime import datetime
 from zoneinfo import ZoneInfo
+
+import typer
 
 from agent.errors import ThreadkeepError
 from gateway.cli.stored import with_database
 from gateway.config.home import Config
+from gateway.config.problems import ConfigError
 from gateway.envelopes import CONSOLE, Chat
 from gateway.models.describe import pluralise
 from gateway.platforms.console import strip_control
@@ -15,6 +19,8 @@ from gateway.store import requeue, retiring, set_aside, waits
 from gateway.store.db.database import Database
 from gateway.store.set_aside import Entry
 from gateway.store.waits import Wait
+
+_DAEMON_RUNS = "A daemon is running, and may still serve that platform. Stop it first."
 
 
 def show() -> None:
@@ -44,8 +50,9 @@ def _served(config: Config) -> set[str]:
 
 def _describe_unserved(platform: str) -> str:
     return (
-        f"The settings have no token for {platform}. "
-        f"Set one, or use `threadkeep queue drop --platform {platform}`."
+        f"This shell has no token for {platform}, though the daemon may have one. "
+        f"Only if {platform} is gone for good, stop the daemon and use "
+        f"`threadkeep queue drop --platform {platform}`."
     )
 
 
@@ -91,16 +98,41 @@ def drop(ids: Sequence[int], every: bool) -> None:
 
 
 def drop_platform(platform: str) -> None:
-    """Delete what waits for a platform that has been removed from the settings."""
+    """Delete what waits for a platform that has been removed, after a confirmation."""
 
-    async def delete(config: Config, database: Database) -> int:
+    async def count(config: Config, database: Database) -> list[int]:
         if platform in _served(config):
             raise ThreadkeepError(f"{platform} is still served, so what waits for it is kept.")
-        if dropped := await retiring.drop_waiting(database, platform):
-            return dropped
-        raise ThreadkeepError(f"Nothing waits for {platform}. See `threadkeep queue`.")
+        async with _refusing_a_daemon(config, database):
+            return await retiring.count_waiting(database, platform)
 
+    async def delete(config: Config, database: Database) -> int:
+        async with _refusing_a_daemon(config, database):
+            return await retiring.drop_waiting(database, platform)
+
+    messages, replies, reminders = with_database(count)
+    if not (messages or replies or reminders):
+        raise ThreadkeepError(f"Nothing waits for {platform}. See `threadkeep queue`.")
+    print(
+        f"Waiting for {platform}: {pluralise(messages, 'message')}, "
+        f"{replies:,} {'reply' if replies == 1 else 'replies'} "
+        f"and {pluralise(reminders, 'reminder')}. A daemon with its token would still serve them."
+    )
+    typer.confirm("Delete them for good?", abort=True)
     print(f"Dropped {pluralise(with_database(delete), 'item')}.")
+
+
+@asynccontextmanager
+async def _refusing_a_daemon(config: Config, database: Database) -> AsyncIterator[None]:
+    """Fail if a daemon runs, since it may have a token that this shell lacks."""
+    if config.settings.database.url and await retiring.has_active_gateway(database):
+        raise ThreadkeepError(_DAEMON_RUNS)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(config.home.lock_for("run"))
+        except ConfigError:
+            raise ThreadkeepError(_DAEMON_RUNS) from None
+        yield
 
 
 async def _choose(database: Database, ids: Sequence[int], every: bool) -> set[int]:

@@ -19,10 +19,10 @@ from gateway.ops.health import Health
 from gateway.ops.supervisor import PlatformSupervisor
 from gateway.runtime.tasks import background_tasks, first_of, repeat
 from gateway.store import jobs
+from gateway.store.retiring import LEADER_LOCK
 
 log = logging.getLogger(__name__)
 
-_LEADER_LOCK = 0x746B_0002
 _SWEEP_SECONDS = 5
 _DRAIN_TIMEOUT = 5
 
@@ -104,5 +104,5 @@ class Leader:
 async def _try_to_lock(listener: Listener) -> bool:
     async for _ in listener.notifies(timeout=0):  # Unread, they would pile up.
         pass
-    result = await listener.execute("SELECT pg_try_advisory_lock(%s)", [_LEADER_LOCK])
+    result = await listener.execute("SELECT pg_try_advisory_lock(%s)", [LEADER_LOCK])
     return await result.fetchone() == (True,)

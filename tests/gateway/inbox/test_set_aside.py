@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import asynccontextmanager
 
 import pytest
 from sqlalchemy import insert, update
@@ -372,6 +373,20 @@ async def test_one_chat_can_push_out_only_its_own_items(home, model, monkeypatch
         assert [reason for _, reason in await aside(desk)] == ["b0", "a3", "a4"]
 
 
+@asynccontextmanager
+async def as_a_daemon(home):
+    """Hold the lock that `threadkeep run` holds."""
+    if url := home.load().settings.database.url:
+        from gateway.cluster import leader, signals
+
+        async with signals.open_listener(url, 30) as listener:
+            assert await leader._try_to_lock(listener)
+            yield
+    else:
+        with home.lock_for("run"):
+            yield
+
+
 async def test_what_waits_for_a_removed_platform_can_be_dropped(home, database):
     for chat in (Chat("discord", "1"), CHAT):
         await outbox.post(database, chat, [Post("reply")])
@@ -381,7 +396,11 @@ async def test_what_waits_for_a_removed_platform_can_be_dropped(home, database):
     assert "queue drop --platform discord" in (await threadkeep("queue")).out
     drop = ("queue", "drop", "--platform", "discord")
     assert "still served" in (await threadkeep(*drop, DISCORD_BOT_TOKEN=DISCORD_TOKEN)).err
-    assert "Dropped 3 items" in (await threadkeep(*drop)).out
+    async with as_a_daemon(home):
+        assert "Stop it" in (await threadkeep(*drop, given="y\n")).err
+    unconfirmed = await threadkeep(*drop, given="\n")
+    assert unconfirmed.code and "1 message, 1 reply and 1 reminder" in unconfirmed.out
+    assert "Dropped 3 items" in (await threadkeep(*drop, given="y\n")).out
     assert {wait.chat.platform for wait in await waits.in_queues(database, 1e10)} == {"console"}
 
 
