@@ -52,6 +52,12 @@ async def withdraw_overheard(context: Context) -> list[Message]:
     return talk
 
 
+def answered_history(messages: Sequence[Message]) -> list[Message]:
+    """The view as it would be if all that can be withdrawn were: all since the last answer."""
+    start = _after_last(messages[: _start_of_turn(messages)], _is_answer)
+    return repair([*messages[:start], *filter(_stays, messages[start:])])
+
+
 def has_open_turn(messages: Sequence[Message]) -> bool:
     """Whether a request has come since the last turn ended."""
     return _after_last(messages, is_request) > _after_last(messages, _ends_turn)

@@ -24,7 +24,7 @@ def may_have_more_parts(message: Incoming) -> bool:
 
 
 class Multipart:
-    """Joins a message's parts. A command that acts in mid-turn is never one of them."""
+    """Joins a message's parts. A retry, or a command that acts in mid-turn, is never one."""
 
     def __init__(
         self, database: Database, clock: Clock, acts_in_mid_turn: Callable[[Incoming], bool]
@@ -34,7 +34,7 @@ class Multipart:
         self._acts_in_mid_turn = acts_in_mid_turn
 
     def continues(self, first: Incoming, later: Incoming) -> bool:
-        if (first.chat, first.sender) != (later.chat, later.sender):
+        if later.stored_as or (first.chat, first.sender) != (later.chat, later.sender):
             return False
         if first.album or later.album:
             return first.album == later.album

@@ -5,7 +5,7 @@ from dataclasses import replace
 from http import HTTPStatus
 
 from agent.context.context import Context
-from agent.context.refusals import tools_that_ran
+from agent.context.refusals import answered_history, tools_that_ran
 from agent.errors import ThreadkeepError
 from agent.messages import Message, is_request, text_of
 from agent.providers.errors import ErrorKind, ProviderError
@@ -15,6 +15,9 @@ from gateway.models.choices import SAY_OK
 
 _SUSPECT_KINDS = (ErrorKind.REFUSED, ErrorKind.TRANSIENT, ErrorKind.IMAGE, ErrorKind.REASONING)
 _MAX_QUOTED = 5
+_OLDER_CAUSE = "The model fails on this chat's earlier history too, though it answers without it."
+_IF_TOO_LONG = "It may be too long for the server: try /compress, /model or /new."
+_IF_REFUSED = "Try /model, /undo until the cause is gone, or /new."
 
 
 class TurnRefused(ProviderError):
@@ -26,25 +29,55 @@ class TurnRefused(ProviderError):
         )
 
 
-async def is_caused_by_messages(context: Context, error: ProviderError) -> bool:
-    """Whether the request that failed works with one trivial message in place of the chat's.
+class HistoryRefused(ProviderError):
+    """An error that the model gives for the history before this turn. It names the cures."""
 
-    A rate limit proves nothing, since so small a request may slip past it.
-    """
-    is_rate_limit = error.retry_after or error.status == HTTPStatus.TOO_MANY_REQUESTS
-    if error.kind not in _SUSPECT_KINDS or is_rate_limit:
+    def __init__(self, error: ProviderError) -> None:
+        cures = _IF_TOO_LONG if error.kind is ErrorKind.TRANSIENT else _IF_REFUSED
+        told = f"{error}\n{_OLDER_CAUSE} {cures}"
+        super().__init__(error.kind, told, status=error.status, quotes_server=error.quotes_server)
+
+
+async def is_caused_by_messages(context: Context, error: ProviderError) -> bool:
+    """Whether the request that failed works with one trivial message in place of the chat's."""
+    if not _is_suspect(error):
         return False
-    transcript = context.transcript
-    model = context.options.model
-    messages = [transcript.messages[0], *SAY_OK.messages]
-    probe = replace(context.request(), messages=messages, retry_seconds=0)
     try:
-        await transcript.permit_call()
-        reply = await model.complete(probe)
+        await _probe(context, context.transcript.messages[:1])
     except ThreadkeepError:
         return False
-    transcript.record(Spend.at(model.endpoint, "reply", reply.usage, probe.cache_ttl))
     return True
+
+
+async def check_history(context: Context, error: ProviderError) -> None:
+    """Raise unless the model takes the answered history. If it does not, no withdrawal can help.
+
+    Unanswered turns are left out, since a bad message may have come in an outage and been kept.
+    """
+    history = answered_history(context.transcript.messages)
+    if len(history) == 1:  # The system prompt alone has been probed.
+        return
+    try:
+        await _probe(context, history)
+    except ProviderError as failure:
+        if _is_suspect(failure):
+            raise HistoryRefused(error) from error
+        raise
+
+
+def _is_suspect(error: ProviderError) -> bool:
+    """Whether messages may be its cause. A small probe may slip past a rate limit, so not that."""
+    is_rate_limit = error.retry_after or error.status == HTTPStatus.TOO_MANY_REQUESTS
+    return error.kind in _SUSPECT_KINDS and not is_rate_limit
+
+
+async def _probe(context: Context, history: Sequence[Message]) -> None:
+    """Send the turn's request once, with this history and one trivial message."""
+    model = context.options.model
+    probe = replace(context.request(), messages=[*history, *SAY_OK.messages], retry_seconds=0)
+    await context.transcript.permit_call()
+    reply = await model.complete(probe)
+    context.transcript.record(Spend.at(model.endpoint, "reply", reply.usage, probe.cache_ttl))
 
 
 def describe_left_out(messages: Sequence[Message]) -> str:

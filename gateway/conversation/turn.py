@@ -28,7 +28,12 @@ from agent.redaction import hide_known
 from gateway.conversation.conversation import Conversation
 from gateway.conversation.hygiene import run_hygiene
 from gateway.conversation.multipart import Multipart, may_have_more_parts
-from gateway.conversation.refused_turns import TurnRefused, describe_left_out, is_caused_by_messages
+from gateway.conversation.refused_turns import (
+    TurnRefused,
+    check_history,
+    describe_left_out,
+    is_caused_by_messages,
+)
 from gateway.delivery.previews import Preview
 from gateway.delivery.sender import Delivery
 from gateway.envelopes import CONSOLE, InboxItem, Incoming, Post, command_name
@@ -213,8 +218,8 @@ class Turn:
     async def _run(self, resume: bool) -> Finished:
         """Run the agent. If the model fails on this turn and not on a probe, raise `TurnRefused`.
 
-        Before that, it is tried once more, as an outage may just have ended. Then it is tried
-        without the talk that has been overheard since the last turn.
+        Before that, it is tried once more, as an outage may just have ended. Then the older
+        history is checked, and then the turn is tried without the talk overheard since the last.
         """
         has_retried = False
         while True:
@@ -225,12 +230,12 @@ class Turn:
                 can_withdraw = _is_ours_to_change(context)
                 if not (can_withdraw and await is_caused_by_messages(context, error)):
                     raise
-                if not has_retried:
-                    has_retried = True
-                elif talk := await withdraw_overheard(context):
+                if has_retried:
+                    await check_history(context, error)
+                    if not (talk := await withdraw_overheard(context)):
+                        raise TurnRefused(error) from error
                     await self.report(Notice(describe_left_out(talk)))
-                else:
-                    raise TurnRefused(error) from error
+                has_retried = True
             resume = True
 
     async def _run_with_fallbacks(self, resume: bool) -> Finished:
@@ -278,7 +283,12 @@ class Turn:
         return True
 
     def _steers(self, later: Incoming) -> bool:
-        """Whether it joins this turn: overheard talk does, and more from the same person."""
+        """Whether it joins this turn: overheard talk does, and more from the same person.
+
+        A retried message waits for its own turn, which takes its earlier try out of the view.
+        """
+        if later.stored_as:
+            return False
         asked = self.item.message
         same_person = (later.chat, later.sender) == (asked.chat, asked.sender)
         is_plain = not (later.scheduled or asked.scheduled or command_name(later.text))

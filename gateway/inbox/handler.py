@@ -16,7 +16,7 @@ from gateway.commands.runner import CommandRunner
 from gateway.commands.table import is_interruptible
 from gateway.conversation.cache import ConversationCache
 from gateway.conversation.conversation import Conversation
-from gateway.conversation.refused_turns import TurnRefused
+from gateway.conversation.refused_turns import HistoryRefused, TurnRefused
 from gateway.conversation.turn import Turn
 from gateway.delivery.sender import Delivery
 from gateway.envelopes import InboxItem, Post, command_name
@@ -124,7 +124,8 @@ class Handler:
             await self.give_up(item, cause, str(error), is_the_cause=False)
         else:
             is_outage = isinstance(error, ProviderError) and error.kind in OUTAGES
-            is_kept = is_outage and command_name(item.message.text) in (None, "retry")
+            may_pass = is_outage or isinstance(error, HistoryRefused)
+            is_kept = may_pass and command_name(item.message.text) in (None, "retry")
             await self._abandon(item, "it failed", Post(f"⚠️ {error}{_KEPT if is_kept else ''}"))
 
     async def give_up(

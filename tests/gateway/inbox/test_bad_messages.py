@@ -6,7 +6,7 @@ import pytest
 
 from gateway.envelopes import Attachment
 from gateway.platforms.base import TryLater
-from gateway.store import rows
+from gateway.store import rows, set_aside
 from gateway.store.transcript import StoredTranscript
 from tests.fakes.models import Fail, call
 from tests.fakes.server import until
@@ -95,6 +95,37 @@ async def test_a_bad_message_that_came_in_an_outage_goes_with_the_second_failure
         await desk.ask("one")
         assert "“poison”" in await desk.ask("two")
         assert await desk.ask("three") == "Fine." and len(await aside(desk)) == 2
+
+
+@pytest.mark.parametrize(("status", "cure"), [(400, "/undo"), (500, "/compress")])
+async def test_no_message_is_withdrawn_for_a_cause_in_older_history(home, model, status, cure):
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("old poison")
+        model.otherwise = poisoned(Fail(status))
+        await desk.post("small talk", **OVERHEARD)
+        for text in ("hello", "again"):
+            told = await desk.ask(text)
+            assert all(word in told for word in (cure, "/new", "/model", "is kept"))
+        model.otherwise = "Back."
+        assert await desk.ask("next") == "Back." and await aside(desk) == []
+    assert all(text in model.turns[-1].text for text in ("small talk", "hello", "again"))
+
+
+@pytest.mark.parametrize("may_continue", [False, True])
+async def test_a_retried_message_joins_no_running_turn(home, model, may_continue):
+    async def look(seen):
+        database = desk.gateway.services.database
+        await set_aside.ask_for_retry(database, [e.id for e in await set_aside.entries(database)])
+        await desk.gateway.frontend.chores.poll()
+        return "Fine." if may_continue else call("list_files")
+
+    model.otherwise = poisoned(Fail(400))
+    async with open_desk(configure(home, model)) as desk:
+        await desk.ask("poison")
+        model.script = [look]
+        await desk.ask("a good question", may_continue=may_continue)
+        _, answer, told = desk.sent
+        assert answer == "Fine." and "“poison”" in told and originals(home, "poison") == 1
 
 
 async def test_tools_that_ran_in_a_withdrawn_turn_are_named_and_not_run_again(home, model):
