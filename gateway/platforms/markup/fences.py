@@ -29,12 +29,13 @@ def render_for_discord(markdown: str, limit: int) -> list[str]:
 
 def _split_blocks(markdown: str, limit: int) -> Iterator[str]:
     """Yield pieces that fit. Code and tables are rewritten, and the lines between are prose."""
-    lines = markdown.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    nodes = parse(markdown).walk()
+    blocks = [(node, node.map) for node in nodes if node.type in ("fence", "table") and node.map]
+    last_end = max((end for _, (_, end) in blocks), default=0)
+    # What follows the last block stays whole, as making a million lines would hold the GIL.
+    lines = markdown.replace("\r\n", "\n").replace("\r", "\n").split("\n", last_end)
     next_line = 0
-    for node in parse(markdown).walk():
-        if node.type not in ("fence", "table") or not node.map:
-            continue
-        start, end = node.map
+    for node, (start, end) in blocks:
         yield from _split_prose("\n".join(lines[next_line:start]), limit)
         if node.type == "fence":
             yield from _split_code(*split_code_block(node), limit)
