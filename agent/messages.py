@@ -1,11 +1,14 @@
 """The one message shape: OpenAI chat form plus a few keys of ours. Messages are never mutated."""
 
+import codecs
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, Literal, NotRequired, Required, TypedDict, cast
 
 Json = dict[str, Any]
+
+_SLICE_CHARS = 20_000  # A codec holds the GIL, and is slow on lone surrogates.
 
 
 class Function(TypedDict):
@@ -219,4 +222,6 @@ def replace_surrogates(text: str) -> str:
     """Replace lone surrogates, which JSON can carry but UTF-8 cannot."""
     if text.isascii():
         return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    slices = (text[start : start + _SLICE_CHARS] for start in range(0, len(text), _SLICE_CHARS))
+    encoded = (each.encode("utf-16-le", "surrogatepass") for each in slices)
+    return "".join(codecs.iterdecode(encoded, "utf-16-le", "replace"))
