@@ -1,17 +1,15 @@
 """`threadkeep queue`."""
 
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import typer
 
 from agent.errors import ThreadkeepError
-from gateway.cli.stored import with_database
+from gateway.cli.stored import with_database, without_daemon
 from gateway.config.home import Config
-from gateway.config.problems import ConfigError
 from gateway.envelopes import CONSOLE, Chat
 from gateway.models.describe import pluralise
 from gateway.platforms.console import strip_control
@@ -20,6 +18,7 @@ from gateway.store.db.database import Database
 from gateway.store.set_aside import Entry
 from gateway.store.waits import Wait
 
+# It may have a token that this shell lacks.
 _DAEMON_RUNS = "A daemon is running, and may still serve that platform. Stop it first."
 
 
@@ -103,11 +102,11 @@ def drop_platform(platform: str) -> None:
     async def count(config: Config, database: Database) -> list[int]:
         if platform in _served(config):
             raise ThreadkeepError(f"{platform} is still served, so what waits for it is kept.")
-        async with _refusing_a_daemon(config, database):
+        async with without_daemon(config, _DAEMON_RUNS, database):
             return await retiring.count_waiting(database, platform)
 
     async def delete(config: Config, database: Database) -> int:
-        async with _refusing_a_daemon(config, database):
+        async with without_daemon(config, _DAEMON_RUNS, database):
             return await retiring.drop_waiting(database, platform)
 
     messages, replies, reminders = with_database(count)
@@ -120,19 +119,6 @@ def drop_platform(platform: str) -> None:
     )
     typer.confirm("Delete them for good?", abort=True)
     print(f"Dropped {pluralise(with_database(delete), 'item')}.")
-
-
-@asynccontextmanager
-async def _refusing_a_daemon(config: Config, database: Database) -> AsyncIterator[None]:
-    """Fail if a daemon runs, since it may have a token that this shell lacks."""
-    if config.settings.database.url and await retiring.has_active_gateway(database):
-        raise ThreadkeepError(_DAEMON_RUNS)
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(config.home.lock_for("run"))
-        except ConfigError:
-            raise ThreadkeepError(_DAEMON_RUNS) from None
-        yield
 
 
 async def _choose(database: Database, ids: Sequence[int], every: bool) -> set[int]:

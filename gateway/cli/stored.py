@@ -1,8 +1,8 @@
 """What the commands that work on the database share: opening it, and finding a lineage."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -10,12 +10,17 @@ from agent.errors import ThreadkeepError
 from agent.redaction import redact
 from gateway.config.home import Config, Home
 from gateway.config.problems import ConfigError
+from gateway.store import retiring
 from gateway.store.db.database import Database, open_database
 from gateway.store.lineages import Lineage, list_lineages
 
 T = TypeVar("T")
 
 _MAX_LISTED = 20
+_OLDER_DAEMON_RUNS = (
+    "An older Threadkeep is using the database, so it cannot be upgraded. "
+    "Restart the daemon with this release, or stop it."
+)
 
 
 def with_database(action: Callable[[Config, Database], Awaitable[T]], create: bool = False) -> T:
@@ -33,25 +38,19 @@ def with_database(action: Callable[[Config, Database], Awaitable[T]], create: bo
 
 def open_beside_daemon(config: Config) -> AbstractAsyncContextManager[Database]:
     """Open the database for a command, which must not upgrade it under an older daemon."""
-    return open_database(config.database, partial(_without_daemon, config))
+    return open_database(config.database, partial(without_daemon, config, _OLDER_DAEMON_RUNS))
 
 
-@contextmanager
-def _without_daemon(config: Config) -> Iterator[None]:
-    """Hold the daemon's lock. On PostgreSQL there is none to show that no process is running."""
-    if config.settings.database.url:
-        raise ThreadkeepError(
-            "The database is from an older Threadkeep, which may still be using it. "
-            "Stop every gateway and worker, and start `threadkeep run`, which upgrades it."
-        )
+@asynccontextmanager
+async def without_daemon(config: Config, refusal: str, database: Database) -> AsyncIterator[None]:
+    """Hold the home's lock. Refuse if a daemon has it, or if a gateway is active on PostgreSQL."""
+    if config.settings.database.url and await retiring.has_active_gateway(database):
+        raise ThreadkeepError(refusal)
     with ExitStack() as stack:
         try:
             stack.enter_context(config.home.lock_for("run"))
         except ConfigError:
-            raise ThreadkeepError(
-                f"An older Threadkeep is running in {config.home.path}, so its database cannot be "
-                "upgraded. Restart the daemon with this release, or stop it."
-            ) from None
+            raise ThreadkeepError(refusal) from None
         yield
 
 

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import (
     AbstractAsyncContextManager,
-    AbstractContextManager,
     asynccontextmanager,
     nullcontext,
 )
@@ -212,7 +211,8 @@ class Database:
 
 @asynccontextmanager
 async def open_database(
-    location: Path | str, upgrading: Callable[[], AbstractContextManager[object]] = nullcontext
+    location: Path | str,
+    upgrading: Callable[[Database], AbstractAsyncContextManager[object]] = nullcontext,
 ) -> AsyncIterator[Database]:
     """Open a SQLite file or a PostgreSQL URL, creating or migrating its tables if need be.
 
@@ -222,7 +222,8 @@ async def open_database(
     try:
         try:
             if not await database.read(is_current):
-                with upgrading() if await database.read(is_outdated) else nullcontext():
+                is_upgrade = await database.read(is_outdated)
+                async with upgrading(database) if is_upgrade else nullcontext():
                     await database.write(migrate)
         except DBAPIError as error:
             cause = redact(" ".join(str(error.orig).split()))

@@ -8,6 +8,7 @@ from agent.errors import ThreadkeepError
 from gateway.cli.stored import open_beside_daemon
 from gateway.store.db import migrate
 from gateway.store.db.database import open_database
+from gateway.store.retiring import LEADER_LOCK
 from tests.support import configure, execute, free_port, query, threadkeep
 
 INTERRUPTED_TWICE = """
@@ -50,15 +51,24 @@ async def test_a_command_upgrades_a_file_that_no_daemon_holds(database, home, mo
 
 
 @pytest.mark.postgres
-async def test_a_command_creates_tables_on_postgresql_but_upgrades_none(
+async def test_on_postgresql_a_command_upgrades_only_while_no_gateway_is_active(
     home, postgres, monkeypatch
 ):
-    monkeypatch.setenv("THREADKEEP_DATABASE_URL", postgres.new_database())
+    import psycopg
+
+    monkeypatch.setenv("THREADKEEP_DATABASE_URL", url := postgres.new_database())
+    upgrades = []
     async with open_beside_daemon(home.load()):
         monkeypatch.setattr(migrate, "REVISION", "9999")
-    with pytest.raises(ThreadkeepError, match="Stop every gateway and worker"):
-        async with open_beside_daemon(home.load()):
-            pass
+        monkeypatch.setattr(migrate, "upgrade", upgrades.append)
+    with psycopg.connect(url) as gateway:
+        gateway.execute("SELECT pg_advisory_xact_lock(%s)", [LEADER_LOCK])
+        with pytest.raises(ThreadkeepError, match="Restart the daemon"):
+            async with open_beside_daemon(home.load()):
+                pass
+    assert upgrades == []
+    async with open_beside_daemon(home.load()):
+        assert len(upgrades) == 1
 
 
 @pytest.mark.postgres
