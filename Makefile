@@ -26,7 +26,7 @@ test-codex: $(VENV)/.test $(CODEX)
 		sh -c 'ip link set lo up && $(BIN)/pytest -m codex'
 
 test-postgres: $(VENV)/.test
-	$(BIN)/pytest -m postgres
+	$(BIN)/pytest -m postgres --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.lint $(VENV)/.local
 	$(BIN)/ruff check .
